@@ -1,0 +1,1 @@
+"""Computer-vision pipelines described by a config file."""
