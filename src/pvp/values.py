@@ -1,0 +1,54 @@
+"""The values that travel between nodes, and the annotations that name their types."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Annotated, Any, Final, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Image: TypeAlias = Annotated[NDArray[Any], "image"]
+"""H×W×C in BGR order, or H×W for grey. Read-only to the node that receives it."""
+
+Tensor: TypeAlias = Annotated[NDArray[Any], "tensor"]
+"""An array of any shape."""
+
+Json: TypeAlias = Annotated[Any, "json"]
+"""Numbers, strings, booleans, None, and lists and dicts of them."""
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+
+
+class Rect(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class Item(NamedTuple):
+    """Which item a node is working on. A node gets it by having an argument of this type."""
+
+    stream: str
+    index: int  # type: ignore[assignment]  # Hides tuple.index, which nobody wants of an item.
+    time: float | None = None
+    """Seconds from the start of a video."""
+    path: str | None = None
+    """The file that the item came from, as results show it."""
+    relative: str | None = None
+    """The same below its source's folder. Files written for the item are named after it."""
+
+
+class Skip(Enum):
+    """The type of SKIP, which a node returns when it has no value for this item."""
+
+    SKIP = "skip"
+
+    def __repr__(self) -> str:
+        return "SKIP"
+
+
+SKIP: Final = Skip.SKIP
