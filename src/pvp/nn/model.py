@@ -1,0 +1,50 @@
+"""What a format's reader makes of a file: layers wired by name, at no particular input size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pvp.nn.ops import FLOAT32, Array, Shape
+
+if TYPE_CHECKING:
+    from pvp.nn.layer import Layer
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The shape that the file declares, with None for a free axis, or None for none at all.
+
+    It is only a default: a net takes any shape of that rank which its layers allow.
+    """
+
+    shape: tuple[int | None, ...] | None
+    dtype: np.dtype[Any] = FLOAT32
+
+    def example_shape(self) -> Shape | None:
+        """The declared shape at batch 1, if that leaves no axis free."""
+        if self.shape is None or None in self.shape[1:]:
+            return None
+        return tuple(1 if size is None else size for size in self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerCall:
+    """One layer and its wiring. An empty name is an optional input or output that is left out."""
+
+    layer: Layer
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """Layers are in execution order, and every name is written once."""
+
+    format: str
+    inputs: dict[str, InputSpec]
+    layers: list[LayerCall]
+    outputs: tuple[str, ...]
+    constants: dict[str, Array] = field(default_factory=dict)

@@ -1,0 +1,90 @@
+"""Functions of single elements, with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pvp.nn.ops.base import Array, Op, TensorType, broadcast_shapes, require
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+
+
+def _divide(a: Array, b: Array) -> Any:
+    """Integers round toward zero, as in C."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": _divide,
+    "power": lambda x, y: np.power(x, y).astype(x.dtype),
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "mod": np.mod,
+    "fmod": np.fmod,
+    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "negative": np.negative,
+    "abs": np.abs,
+    "sign": np.sign,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "erf": _erf,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "equal": np.equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "xor": np.logical_xor,
+    "not": np.logical_not,
+    "where": np.where,
+}
+
+
+@cache
+def _result_dtype(function: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    return np.asarray(FUNCTIONS[function](*(np.empty(0, dtype) for dtype in dtypes))).dtype
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    function: str
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        alike = {"where": inputs[1:], "power": inputs[:1]}.get(self.function, inputs)
+        if len({x.dtype for x in alike}) > 1:
+            require(False, f"{self.function} needs one element type, not {' and '.join(map(str, alike))}")
+        shape = broadcast_shapes(*(x.shape for x in inputs))
+        return TensorType(shape, _result_dtype(self.function, *(x.dtype for x in inputs)))
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.asarray(FUNCTIONS[self.function](*inputs))
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    dtype: np.dtype[Any]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].shape, self.dtype)
+
+    def reference(self, *inputs: Array) -> Array:
+        return inputs[0].astype(self.dtype)
