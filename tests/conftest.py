@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,34 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_configure(config):
+    """Keep the tests' kernels out of the user's cache. Parallel workers inherit the folder, and share it."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="pvp-test-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["PVP_CACHE_DIR"] = cache.name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_skip_in_ci((yield))
+
+
+def fail_skip_in_ci(report):
+    """.ci/run provides all that tests need, so there a skip means that something went untested."""
+    if report.skipped and os.environ.get("PVP_TEST_NO_SKIPS") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(scope="session")
