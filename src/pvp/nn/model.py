@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pvp.errors import suggestion
+from pvp.nn.builder import MAX_TENSOR_BYTES
+from pvp.nn.errors import ModelError
 from pvp.nn.ops import FLOAT32, Array, Shape
 
 if TYPE_CHECKING:
@@ -29,6 +34,13 @@ class InputSpec:
             return None
         return tuple(1 if size is None else size for size in self.shape)
 
+    def check(self, name: str) -> None:
+        sizes = [size for size in self.shape or () if size is not None]
+        if not all(isinstance(size, int) and size >= 0 for size in sizes):
+            raise ModelError(f"{name}: {sizes} is not a shape")
+        if math.prod(sizes) * self.dtype.itemsize > MAX_TENSOR_BYTES:
+            raise ModelError(f"{name}: shape {sizes} is over the limit of {MAX_TENSOR_BYTES >> 30} GiB")
+
 
 @dataclass(frozen=True, eq=False)
 class LayerCall:
@@ -48,3 +60,10 @@ class Model:
     layers: list[LayerCall]
     outputs: tuple[str, ...]
     constants: dict[str, Array] = field(default_factory=dict)
+
+    def with_input_shapes(self, shapes: Mapping[str, Shape]) -> Model:
+        for name in shapes:
+            if name not in self.inputs:
+                raise ModelError(f'the model has no input "{name}". {suggestion(name, self.inputs)}')
+        changed = {name: replace(self.inputs[name], shape=tuple(shape)) for name, shape in shapes.items()}
+        return replace(self, inputs=self.inputs | changed)

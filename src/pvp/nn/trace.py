@@ -10,9 +10,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pvp.errors import PvpError
+from pvp.nn.blame import blamed
 from pvp.nn.builder import Builder
-from pvp.nn.errors import InputError, ModelError, NotYetKnown, ShapeError
+from pvp.nn.errors import InputError, LayerError, ModelError, NotYetKnown
 from pvp.nn.graph import Graph, Value
 from pvp.nn.model import LayerCall
 from pvp.nn.ops import UNKNOWN, Array, TensorType
@@ -91,14 +94,14 @@ def _lower(
     builder.layer = layer.layer_name
     try:
         lowered = layer.lower(builder, *inputs)
-    except (ShapeError, ModelError) as error:
+    except Exception as error:
         given = ", ".join(f'"{name}" {x.type}' for name, x in zip(call.inputs, inputs) if x is not None)
-        kind = blame if isinstance(error, ShapeError) else ModelError
-        raise kind(f'layer "{layer.layer_name}" ({layer.layer_type}), given {given}: {error}') from None
+        raise blamed(layer, error, f", given {given}" if given else "", for_shapes=blame) from error
     results = lowered if isinstance(lowered, list | tuple) else [lowered]
     if any(call.outputs[len(results) :]):
-        raise ModelError(
-            f'layer "{layer.layer_name}" ({layer.layer_type}) has {len(call.outputs)} outputs'
-            f" in the model, but gives {len(results)}"
-        )
-    return {name: builder.constant(result) for name, result in zip(call.outputs, results) if name}
+        raise ModelError(f"{layer} has {len(call.outputs)} outputs in the model, but gives {len(results)}")
+    named = {name: result for name, result in zip(call.outputs, results) if name}
+    for result in named.values():
+        if not isinstance(result, Value | np.ndarray | np.generic | int | float):
+            raise LayerError(f"{layer}: lower returned {type(result).__name__}, not a value of the graph")
+    return {name: builder.constant(result) for name, result in named.items()}

@@ -1,0 +1,33 @@
+"""Caffe's .prototxt and .caffemodel. `parse` gives what the files say; `lowering` gives that a meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pvp.nn.formats.caffe.caffemodel import read_blobs
+from pvp.nn.formats.caffe.layers import BUILT_IN
+from pvp.nn.formats.caffe.lowering import to_model, to_untrained_model
+from pvp.nn.formats.caffe.network import CaffeLayer, CaffeNet
+from pvp.nn.formats.caffe.prototxt import read_prototxt
+from pvp.nn.formats.caffe.weights import with_blobs
+from pvp.nn.layer import LayerTable
+from pvp.nn.model import Model
+from pvp.nn.ops import Shape
+
+__all__ = ["BUILT_IN", "CaffeLayer", "CaffeNet", "parse", "read", "read_untrained", "to_model"]
+
+
+def parse(path: Path, weights: Path | None) -> CaffeNet:
+    net = read_prototxt(path)
+    return net if weights is None else with_blobs(net, read_blobs(weights))
+
+
+def read(path: Path, weights: Path | None, layers: LayerTable, outputs: Sequence[str]) -> Model:
+    return to_model(parse(path, weights), path, layers, outputs, weights)
+
+
+def read_untrained(
+    path: Path, layers: LayerTable, outputs: Sequence[str], shapes: Mapping[str, Shape], seed: int
+) -> Model:
+    return to_untrained_model(read_prototxt(path), path, layers, outputs, shapes, seed)
