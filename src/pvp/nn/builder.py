@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -41,6 +42,10 @@ class Builder:
             contents = contents.astype(np.float32)
         return Value(self, TensorType(contents.shape, contents.dtype), contents)
 
+    def arange(self, count: int) -> Value:
+        _check_size(TensorType((count,), np.dtype(np.int64)))
+        return self.constant(np.arange(count, dtype=np.int64))
+
     def apply(self, op: Op, *operands: Operand) -> Value:
         (result,) = self.apply_many(op, *operands)
         return result
@@ -49,8 +54,7 @@ class Builder:
         inputs = tuple(map(self.constant, operands))
         types = op.output_types(*(value.type for value in inputs))
         for result in types:
-            if result.size * result.dtype.itemsize > MAX_TENSOR_BYTES:
-                raise ShapeError(f"a tensor {result} is over the limit of {MAX_TENSOR_BYTES >> 30} GiB")
+            _check_size(result)
         if all(value.constant is not None for value in inputs):
             return tuple(map(self.constant, op.evaluate(*(value.numpy() for value in inputs))))
         outputs = tuple(Value(self, result) for result in types)
@@ -164,6 +168,16 @@ class Builder:
             return values[0]
         return self.apply(ops.Concat(checked_axis(axis, values[0].ndim)), *values)
 
+    def stack(self, operands: Sequence[Value], axis: int = 0) -> Value:
+        new = checked_axis(axis, operands[0].ndim + 1)
+        return self.concat([x.reshape(*x.shape[:new], 1, *x.shape[new:]) for x in operands], new)
+
+    def split(self, x: Value, sizes: Sequence[int], axis: int = 0) -> list[Value]:
+        axis = checked_axis(axis, x.ndim)
+        fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
+        require(fits, f"parts of {list(sizes)} do not make up axis {axis}")
+        return [x[*[slice(None)] * axis, end - size : end] for size, end in zip(sizes, accumulate(sizes))]
+
     def take(self, x: Value, indices: Operand, axis: int) -> Value:
         """The elements of one axis that `indices` lists, or that a boolean mask marks."""
         axis, picked = checked_axis(axis, x.ndim), self.constant(indices)
@@ -213,6 +227,11 @@ class Builder:
         if dtype is not None and dtype.kind != "f" and any(np.asarray(x).dtype.kind == "f" for x in loose):
             return [self.constant(x, np.float32) for x in operands]
         return [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+
+
+def _check_size(tensor: TensorType) -> None:
+    if tensor.size * tensor.dtype.itemsize > MAX_TENSOR_BYTES:
+        raise ShapeError(f"a tensor {tensor} is over the limit of {MAX_TENSOR_BYTES >> 30} GiB")
 
 
 def _per_axis(given: PerAxis, rank: int) -> Shape:

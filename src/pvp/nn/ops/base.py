@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pvp.nn.errors import ShapeError
+from pvp.nn.errors import InputError, ShapeError
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -47,8 +47,11 @@ class Op:
         return (inferred,) if isinstance(inferred, TensorType) else inferred
 
     def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
-        with np.errstate(all="ignore"):  # Infinities and NaNs are results, as they are in kernels.
-            results = self.reference(*inputs)
+        try:
+            with np.errstate(all="ignore"):  # Infinities and NaNs are results, as they are in kernels.
+                results = self.reference(*inputs)
+        except IndexError as error:
+            raise InputError(f"the net computed an index that is out of range: {error}") from None
         return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pvp.nn.errors import ShapeError
 from pvp.nn.ops.base import Array, Op, TensorType, broadcast_shapes, require
 
 
@@ -45,6 +46,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softplus": lambda x: np.logaddexp(x, 0),
     "sin": np.sin,
     "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
@@ -55,13 +67,23 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "or": np.logical_or,
     "xor": np.logical_xor,
     "not": np.logical_not,
+    "isnan": np.isnan,
+    "invert": np.invert,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "left_shift": np.left_shift,
+    "right_shift": np.right_shift,
     "where": np.where,
 }
 
 
 @cache
 def _result_dtype(function: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    return np.asarray(FUNCTIONS[function](*(np.empty(0, dtype) for dtype in dtypes))).dtype
+    try:
+        return np.asarray(FUNCTIONS[function](*(np.empty(0, dtype) for dtype in dtypes))).dtype
+    except TypeError:
+        raise ShapeError(f"{function} cannot take {' and '.join(map(str, dtypes))}") from None
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Broadcast(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        if broadcast_shapes(x.shape, self.shape) != self.shape:
+        if min(self.shape, default=0) < 0 or broadcast_shapes(x.shape, self.shape) != self.shape:
             raise ShapeError(f"{show_shape(x.shape)} cannot be stretched to {show_shape(self.shape)}")
         return TensorType(self.shape, x.dtype)
 

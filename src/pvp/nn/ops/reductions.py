@@ -62,3 +62,14 @@ class Softmax(Op):
         (x,) = inputs
         powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+
+@dataclass(frozen=True)
+class CumSum(Op):
+    axis: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return inputs[0]
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.cumsum(inputs[0], self.axis, inputs[0].dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,8 +11,20 @@ import numpy as np
 from pvp.nn.ops.base import Array, Op, Shape, TensorType, require
 
 Interpolation = Literal["nearest", "linear", "cubic"]
-Coordinates = Literal["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+Coordinates = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+]
 Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+
+
+def cubic_weights(distance: Array, coefficient: float) -> Array:
+    d, a = np.minimum(distance, 2), coefficient
+    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,8 @@ class Resize(Op):
     coordinates: Coordinates = "half_pixel"
     rounding: Rounding = "floor"
     cubic_coefficient: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
@@ -39,14 +54,24 @@ class Resize(Op):
         position = self._positions(axis, size)[:, None]
         if self.mode == "nearest":
             indices, weights = self._rounded(position), np.ones_like(position)
-        elif self.mode == "linear":
-            indices = np.floor(position) + np.arange(2)
-            weights = 1 - np.abs(indices - position)
         else:
-            indices = np.floor(position) + np.arange(-1, 3)
-            d, a = np.abs(indices - position), self.cubic_coefficient
-            weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
+            indices, weights = self._filter(
+                position, min(self.scales[axis], 1) if self.antialias else 1, size
+            )
         return np.clip(indices, 0, size - 1).astype(np.int64), weights.astype(np.float32)
+
+    def _filter(self, position: Array, sharpness: float, size: int) -> tuple[Array, Array]:
+        reach = math.ceil((1 if self.mode == "linear" else 2) / sharpness)
+        indices = np.floor(position) + np.arange(1 - reach, reach + 1)
+        distance = np.abs(indices - position) * sharpness
+        weights = (
+            np.maximum(1 - distance, 0)
+            if self.mode == "linear"
+            else cubic_weights(distance, self.cubic_coefficient)
+        )
+        if self.exclude_outside:
+            weights = weights * ((indices >= 0) & (indices < size))
+        return indices, weights / weights.sum(1, keepdims=True)
 
     def _positions(self, axis: int, size: int) -> Array:
         count, scale = self.shape[axis], self.scales[axis]
@@ -55,6 +80,10 @@ class Resize(Op):
             position = index * (size - 1) / max(count - 1, 1)
         elif self.coordinates == "asymmetric":
             position = index / scale
+        elif self.coordinates == "tf_half_pixel_for_nn":
+            position = (index + 0.5) / scale
+        elif self.coordinates == "half_pixel_symmetric":
+            position = (index + 0.5 - count / 2) / scale + size / 2 - 0.5
         elif self.coordinates == "pytorch_half_pixel" and count == 1:
             position = index
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -45,6 +45,11 @@ class Window:
             raise ShapeError(f"size {show_shape(sizes)} is less than the window, {show_shape(self.extents)}")
         return tuple(spare // stride + 1 for spare, stride in zip(room, self.strides))
 
+    def padded_to_same(self, sizes: Shape, *, extra_first: bool = False) -> Window:
+        """With TensorFlow's "same" padding: one output for each stride of the input, rounded up."""
+        totals = (max(e - 1 - (n - 1) % s, 0) for n, s, e in zip(sizes, self.strides, self.extents))
+        return replace(self, pads=tuple(((t + extra_first) // 2, t - (t + extra_first) // 2) for t in totals))
+
     def taps(self, counts: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
         """Each position in the kernel, and the padded elements that it meets in `counts` steps."""
         for tap in np.ndindex(*self.kernel):
@@ -79,7 +84,7 @@ class Conv(Op):
     def reference(self, *inputs: Array) -> Array:
         x, weight = inputs
         sizes = self.window.output_sizes(x.shape[2:])
-        grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
+        grouped: Any = weight.reshape(self.groups, -1, *weight.shape[1:])
         rows = (len(x), self.groups, weight.shape[1], math.prod(sizes))
         total = sum(
             np.ascontiguousarray(grouped[:, :, :, *tap]) @ patch.reshape(rows)
@@ -108,7 +113,7 @@ class ConvTranspose(Op):
     def reference(self, *inputs: Array) -> Array:
         x, weight = inputs
         sizes, channels = x.shape[2:], weight.shape[1] * self.groups
-        grouped = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        grouped: Any = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         rows = x.reshape(len(x), self.groups, len(weight) // self.groups, math.prod(sizes))
         full = np.zeros((len(x), channels, *self.uncropped(sizes)), x.dtype)
         for tap, region in self.window.taps(sizes):

@@ -1,0 +1,99 @@
+"""Branches and loops. They are decided while tracing, so the graph holds only the path that is taken."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pydantic import InstanceOf
+
+from pvp.nn.builder import Builder
+from pvp.nn.errors import NotYetKnown
+from pvp.nn.formats.onnx.layers.base import Operator, number, onnx
+from pvp.nn.graph import Value
+from pvp.nn.model import LayerCall
+from pvp.nn.ops import UNKNOWN, Array
+from pvp.nn.ops.base import require
+
+MAX_ITERATIONS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A graph inside a layer."""
+
+    inputs: tuple[str, ...]
+    layers: list[LayerCall]
+    outputs: tuple[str, ...]
+    constants: dict[str, Array]
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The names that it reads from the graphs around it."""
+        own = {"", *self.inputs, *self.constants, *(name for call in self.layers for name in call.outputs)}
+        read = [*(name for call in self.layers for name in call.inputs), *self.outputs]
+        return tuple(name for name in dict.fromkeys(read) if name not in own)
+
+    def lower(self, graph: Builder, inputs: Sequence[Value], around: Mapping[str, Value]) -> dict[str, Value]:
+        """Every value in the body, by name."""
+        require(len(inputs) == len(self.inputs), f"its body takes {len(self.inputs)} inputs")
+        values = {**around, **dict(zip(self.inputs, inputs))}
+        values.update((name, graph.constant(array)) for name, array in self.constants.items())
+        for call in self.layers:
+            operands = [values.get(name) for name in call.inputs]
+            for operand in operands:
+                if operand is not None and UNKNOWN in operand.shape:
+                    raise NotYetKnown(operand)
+            lowered = call.layer.lower(graph, *operands)
+            results = lowered if isinstance(lowered, list | tuple) else [lowered]
+            require(len(results) >= len(call.outputs), f'"{call.layer.layer_name}" has too many outputs')
+            values.update((name, graph.constant(x)) for name, x in zip(call.outputs, results) if name)
+        return values
+
+    def results(self, graph: Builder, inputs: Sequence[Value], around: Mapping[str, Value]) -> list[Value]:
+        values = self.lower(graph, inputs, around)
+        return [values[name] for name in self.outputs]
+
+
+class _Enclosing(Operator):
+    """The reader appends what the bodies capture to the layer's inputs."""
+
+    captures: tuple[str, ...]
+
+    def parted(self, inputs: Sequence[Value]) -> tuple[Sequence[Value], dict[str, Value]]:
+        own = len(inputs) - len(self.captures)
+        return inputs[:own], dict(zip(self.captures, inputs[own:]))
+
+
+@onnx("If")
+class If(_Enclosing):
+    then_branch: InstanceOf[Body]
+    else_branch: InstanceOf[Body]
+
+    def lower(self, graph: Builder, condition: Value, *captured: Value) -> list[Value]:
+        branch = self.then_branch if number(condition) else self.else_branch
+        return branch.results(graph, [], self.parted(captured)[1])
+
+
+@onnx("Loop")
+class Loop(_Enclosing):
+    refuses = f"More than {MAX_ITERATIONS:,} iterations, or none when it gathers their results."
+
+    body: InstanceOf[Body]
+
+    def lower(self, graph: Builder, *inputs: Value) -> list[Value]:
+        own, around = self.parted(inputs)
+        limit, condition = (*own, None, None)[:2]
+        count, going, state = number(limit, math.inf), number(condition, True), list(own[2:])
+        gathered: list[list[Value]] = []
+        while going and len(gathered) < count:
+            require(len(gathered) < MAX_ITERATIONS, f"it runs for more than {MAX_ITERATIONS} iterations")
+            counters = graph.constant(len(gathered), np.int64), graph.constant(True)
+            again, *results = self.body.results(graph, [*counters, *state], around)
+            going = condition is None or number(again)
+            gathered.append(results[len(state) :])
+            state = results[: len(state)]
+        return [*state, *(graph.stack(steps) for steps in zip(*gathered))]
