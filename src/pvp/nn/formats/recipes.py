@@ -7,8 +7,15 @@ from functools import reduce
 from itertools import pairwise
 
 from pvp.nn.builder import Builder
+from pvp.nn.errors import ModelError
 from pvp.nn.graph import Value
 from pvp.nn.ops.base import require
+
+
+def check(condition: object, message: str) -> None:
+    """For a fault of the model's, where `require` is for operands that do not fit."""
+    if not condition:
+        raise ModelError(message)
 
 
 def affine(x: Value, scale: float, shift: float = 0.0) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pvp.nn.formats.caffe.caffemodel import read_blobs
-from pvp.nn.formats.caffe.layers import BUILT_IN
+from pvp.nn.formats.caffe.layers import LAYERS
 from pvp.nn.formats.caffe.lowering import to_model, to_untrained_model
 from pvp.nn.formats.caffe.network import CaffeLayer, CaffeNet
 from pvp.nn.formats.caffe.prototxt import read_prototxt
@@ -15,7 +15,7 @@ from pvp.nn.layer import LayerTable
 from pvp.nn.model import Model
 from pvp.nn.ops import Shape
 
-__all__ = ["BUILT_IN", "CaffeLayer", "CaffeNet", "parse", "read", "read_untrained", "to_model"]
+__all__ = ["LAYERS", "CaffeLayer", "CaffeNet", "parse", "read", "read_untrained", "to_model"]
 
 
 def parse(path: Path, weights: Path | None) -> CaffeNet:

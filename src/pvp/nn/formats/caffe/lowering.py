@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from pvp.errors import suggestion
-from pvp.nn.blame import is_built_in
+from pvp.nn.blame import blamed, is_built_in
 from pvp.nn.errors import ModelError
-from pvp.nn.formats.caffe.layers import BUILT_IN
+from pvp.nn.formats.caffe.layers import LAYERS
 from pvp.nn.formats.caffe.layers.base import Weighted
 from pvp.nn.formats.caffe.network import CaffeLayer, CaffeNet
 from pvp.nn.formats.caffe.text import Message
+from pvp.nn.formats.untrained import random_weights
 from pvp.nn.layer import Layer, LayerTable
 from pvp.nn.model import InputSpec, LayerCall, Model
-from pvp.nn.ops import Array, Shape, TensorType
+from pvp.nn.ops import Shape, TensorType
 from pvp.nn.parameters import declared_parameters
 from pvp.nn.registry import Use, require_supported
 from pvp.nn.trace import trace
@@ -61,27 +61,20 @@ def to_untrained_model(
         if unknown := [name for name in call.inputs if name not in types]:
             raise ModelError(f'{path} does not say how large "{unknown[0]}" is: give the shape of the input')
         inputs = {name: types[name] for name in call.inputs}
-        sizes = call.layer.weight_shapes(*(types[name].shape for name in call.inputs))
-        call.layer.with_weights([_random_blob(random, shape, call.layer) for shape in sizes])
+        try:
+            sizes = call.layer.weight_shapes(*(types[name].shape for name in call.inputs))
+            blobs = [random_weights(random, shape) for shape in sizes]
+        except Exception as error:
+            raise blamed(call.layer, error) from error
+        call.layer.with_weights(blobs)
         types.update(trace([call], inputs, {}, call.outputs).types)
     return model
-
-
-def _random_blob(random: np.random.Generator, shape: Shape, layer: Layer) -> Array:
-    """Scaled so that activations neither vanish nor overflow. Vectors are positive, as a variance must be."""
-    InputSpec(shape).check(f"the weights of {layer}")
-    blob = random.random(shape, np.float32)
-    if len(shape) < 2:
-        return np.asarray(blob * 0.2 + 0.5)
-    blob -= 0.5
-    blob *= math.sqrt(12 / max(math.prod(shape[1:]), 1))
-    return blob
 
 
 def _without_weights(
     net: CaffeNet, path: Path, layers: LayerTable, outputs: Sequence[str]
 ) -> tuple[Model, list[CaffeLayer]]:
-    table = {**BUILT_IN, **layers}
+    table = {**LAYERS, **layers}
     sources = _written_once(net, path)
     read = {name for layer in sources for name in layer.bottoms if name not in layer.tops}
     ends = tuple(name for layer in sources for name in layer.tops if name not in read)
@@ -140,7 +133,7 @@ def _own_blocks(type: str, cls: type[Layer]) -> set[str]:
     return {_plain(type), *map(_plain, getattr(cls, "blocks", ()))}
 
 
-_STANDARD_BLOCKS = {block for (_, type), cls in BUILT_IN.items() for block in _own_blocks(type, cls)}
+_STANDARD_BLOCKS = {block for (_, type), cls in LAYERS.items() for block in _own_blocks(type, cls)}
 
 
 def _parameters(layer: CaffeLayer, cls: type[Layer]) -> Message:

@@ -6,7 +6,8 @@ import math
 
 from pvp.nn.builder import Builder
 from pvp.nn.formats import recipes
-from pvp.nn.formats.caffe.layers.base import Weighted, check
+from pvp.nn.formats.caffe.layers.base import Weighted
+from pvp.nn.formats.recipes import check
 from pvp.nn.graph import Value
 from pvp.nn.layer import Layer, layer
 from pvp.nn.ops import Array, Shape

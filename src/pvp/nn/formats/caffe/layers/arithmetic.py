@@ -8,9 +8,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from pvp.nn import ops
 from pvp.nn.builder import Builder
 from pvp.nn.formats import recipes
-from pvp.nn.formats.caffe.layers.base import BlobShape, Weighted, check, numbered
+from pvp.nn.formats.caffe.layers.base import BlobShape, Weighted, numbered
+from pvp.nn.formats.recipes import check
 from pvp.nn.graph import Value
 from pvp.nn.layer import Layer, layer
 from pvp.nn.ops import Array, Shape
@@ -153,11 +155,9 @@ class ArgMax(Layer):
 
     def _largest(self, graph: Builder, x: Value, axis: int) -> tuple[Value, Value]:
         """Indices, as floats, and values. Of equal values the last comes first."""
-        require(self.top_k <= x.shape[axis], f"top_k is {self.top_k}, but there are {x.shape[axis]} values")
+        if self.top_k > 1:
+            values, from_end = graph.apply_many(ops.TopK(self.top_k, axis), x[*[slice(None)] * axis, ::-1])
+            return x.shape[axis] - 1 - from_end.astype(np.float32), values
         positions = np.arange(x.shape[axis], dtype=np.float32).reshape(-1, *[1] * (x.ndim - axis - 1))
-        indices, values = [], []
-        for _ in range(self.top_k):
-            values.append(x.max(axis, keepdims=True))
-            indices.append(graph.where(x < values[-1], -1.0, positions).max(axis, keepdims=True))
-            x = graph.where(graph.elementwise("equal", indices[-1], positions), -np.inf, x)
-        return graph.concat(indices, axis), graph.concat(values, axis)
+        largest = x.max(axis, keepdims=True)
+        return graph.where(x < largest, -1.0, positions).max(axis, keepdims=True), largest

@@ -30,11 +30,6 @@ def numbered(*names: str, start: int = 0) -> pydantic.BeforeValidator:
     )
 
 
-def check(condition: object, message: str) -> None:
-    if not condition:
-        raise ModelError(message)
-
-
 class Weighted(Layer):
     """A layer with blobs, whose shapes `weight_shapes` gives."""
 

@@ -9,7 +9,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from pvp.nn.builder import Builder
 from pvp.nn.formats import recipes
-from pvp.nn.formats.caffe.layers.base import BlobShape, check
+from pvp.nn.formats.caffe.layers.base import BlobShape
+from pvp.nn.formats.recipes import check
 from pvp.nn.graph import Value
 from pvp.nn.layer import Layer, layer
 from pvp.nn.ops.base import checked_axis, require

@@ -11,7 +11,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from pvp.nn import ops
 from pvp.nn.builder import Builder
-from pvp.nn.formats.caffe.layers.base import Weighted, check, numbered
+from pvp.nn.formats.caffe.layers.base import Weighted, numbered
+from pvp.nn.formats.recipes import check
 from pvp.nn.graph import Value
 from pvp.nn.layer import Layer, layer
 from pvp.nn.ops import Array, Shape
@@ -152,7 +153,7 @@ class Pooling(Windowed):
         op = _pool(self.pool, window, self.ceil_mode and self.round_mode == "CEIL")
         pooled = graph.apply(op, x)
         if self.output_count == 2 and self.pool == "MAX":
-            return [pooled, _winners(graph, op, x, pooled)]
+            return [pooled, graph.apply(ops.ArgMaxPool(op), x).astype(np.float32)]
         return [_with_empty_windows(graph, op, x, pooled)]
 
 
@@ -172,17 +173,6 @@ def _with_empty_windows(graph: Builder, op: ops.Pool, x: Value, pooled: Value) -
     counts = [-((k - n) // s) + 1 for n, k, s in zip(x.shape[2:], window.kernel, window.strides)]
     pads = [(0, max(count - size, 0)) for count, size in zip(counts, pooled.shape[2:])]
     return graph.pad(pooled, [0, 0, *pads], fill=float(np.finfo(np.float32).min) if op.kind == "max" else 0.0)
-
-
-def _winners(graph: Builder, op: ops.Pool, x: Value, pooled: Value) -> Value:
-    """The place in its channel, as a float, of each window's first largest element."""
-    window = op.full_window(x.shape[2:])
-    padded = graph.pad(x, [0, 0, *window.pads], fill=-np.inf)
-    places = np.pad(np.arange(math.prod(x.shape[2:]), dtype=np.float32).reshape(x.shape[2:]), window.pads)
-    winners = graph.constant(-1.0)
-    for _, region in reversed(list(window.taps(pooled.shape[2:]))):
-        winners = graph.where(padded[:, :, *region] < pooled, winners, places[region])
-    return winners
 
 
 @layer("SPP")

@@ -1,0 +1,133 @@
+"""Choosing a detector's results from all the boxes that it scored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pvp.nn.ops.base import UNKNOWN, Array, Op, TensorType, require
+
+# Boxes are compared a block at a time: enough to spread NumPy's cost per call, and within the L2 cache.
+_BLOCK = 128
+
+
+def greedy_suppression(
+    boxes: Array, groups: Array | None, threshold: float, limit: int | None = None, eta: float = 1.0
+) -> Array:
+    """The first `limit` of the xyxy boxes, given best first, that overlap no kept box of their group.
+
+    Each box that is kept multiplies a threshold above 0.5 by `eta`.
+    """
+    corners = np.ascontiguousarray(boxes.T)
+    areas = np.maximum(corners[2:] - corners[:2], 0).prod(axis=0)
+
+    def overlapping(rows: Array, columns: slice) -> Array:
+        a, b = corners[:, rows, None], corners[:, None, columns]
+        sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
+        np.maximum(sides, 0, out=sides)
+        shared = sides[0] * sides[1]
+        over = shared / (areas[rows, None] + areas[columns] - shared) > threshold
+        return np.asarray(over if groups is None else over & (groups[rows, None] == groups[columns]))
+
+    kept, step = np.empty(0, np.int64), _BLOCK if eta == 1 else 1
+    for start in range(0, len(boxes), step):
+        block = slice(start, min(start + step, len(boxes)))
+        alive = np.asarray(~overlapping(kept, block).any(axis=0))
+        (candidates,) = alive.nonzero()
+        later = np.arange(len(alive)) > candidates[:, None]
+        suppresses = overlapping(candidates + start, block) & later
+        for row in np.flatnonzero(suppresses.any(axis=1)).tolist():
+            if alive[candidates[row]]:
+                alive[suppresses[row]] = False
+        kept = np.concatenate([kept, alive.nonzero()[0] + start])
+        if limit is not None and len(kept) >= limit:
+            break
+        if threshold > 0.5 and len(candidates):
+            threshold *= eta
+    return kept[:limit]
+
+
+@dataclass(frozen=True)
+class SelectDetections(Op):
+    """Inputs: xyxy boxes [images, priors, 1 or classes, 4], and scores [images, priors, classes].
+
+    Of each class but `background`, the best `top_k` scores above `threshold` go through suppression at
+    `overlap`, and each image keeps the best `keep_top_k` that remain. None is no limit.
+
+    "caffe" rows are [1, 1, ?, 7]: image, label, score, box, in order of image, label and score. If there
+    are none at all, each image has one of its index and six -1s. "ncnn" rows, for one image, are [?, 6]:
+    label, score, box, in order of score.
+    """
+
+    threshold: float
+    overlap: float
+    top_k: int | None = None
+    keep_top_k: int | None = None
+    background: int = 0
+    eta: float = 1.0
+    across_classes: bool = False  # Whether a box suppresses those of other classes too.
+    rows: Literal["caffe", "ncnn"] = "caffe"
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        boxes, scores = inputs
+        fitting = [(*scores.shape[:2], classes, 4) for classes in (1, scores.shape[-1])]
+        require(boxes.shape in fitting, f"boxes {boxes} do not go with scores {scores}")
+        return TensorType((1, 1, UNKNOWN, 7) if self.rows == "caffe" else (UNKNOWN, 6))
+
+    def reference(self, *inputs: Array) -> Array:
+        found = [self._image_rows(image, *pair) for image, pair in enumerate(zip(*inputs))]
+        rows = np.concatenate([np.empty((0, 7), np.float32), *found])
+        if self.rows == "ncnn":
+            return rows[:, 1:]
+        if not len(rows):
+            rows = np.full((len(found), 7), -1, np.float32)
+            rows[:, 0] = range(len(found))
+        return rows[None, None, np.lexsort((rows[:, 1], rows[:, 0]))]
+
+    def _image_rows(self, image: int, boxes: Array, scores: Array) -> Array:
+        passing = scores > self.threshold
+        if 0 <= self.background < scores.shape[1]:
+            passing[:, self.background] = False
+        candidates = np.flatnonzero(passing)
+        values = scores.reshape(-1)[candidates]
+        # A box depends only on better ones, so the best few nearly always decide the result.
+        count = len(values) if self.keep_top_k is None else 4 * max(self.keep_top_k, 1)
+        while True:
+            best = _best(values, count)
+            priors, labels = np.divmod(candidates[best], scores.shape[1])
+            corners = boxes[priors, labels % boxes.shape[1]]
+            kept = self._survivors(corners, labels)
+            if len(best) == len(values) or len(kept) == self.keep_top_k:
+                break
+            count = 4 * len(best)
+        rows = np.empty((len(kept), 7), np.float32)
+        rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:] = (
+            image,
+            labels[kept],
+            values[best[kept]],
+            corners[kept],
+        )
+        return rows
+
+    def _survivors(self, boxes: Array, labels: Array) -> Array:
+        entered = np.arange(len(labels))
+        if self.top_k is not None and len(labels) > self.top_k:
+            order = np.argsort(labels, kind="stable")
+            ranks = entered - np.searchsorted(labels[order], labels[order])
+            entered = np.sort(order[ranks < self.top_k])
+        if self.across_classes or (self.keep_top_k is not None and self.eta == 1):
+            groups = None if self.across_classes else labels[entered]
+            return entered[greedy_suppression(boxes[entered], groups, self.overlap, self.keep_top_k)]
+        classes = (entered[labels[entered] == label] for label in np.unique(labels))
+        kept = [each[greedy_suppression(boxes[each], None, self.overlap, eta=self.eta)] for each in classes]
+        return np.sort(np.concatenate([entered[:0], *kept]))[: self.keep_top_k]
+
+
+def _best(values: Array, count: int) -> Array:
+    """The indices of at least the `count` largest values, largest first and equal ones in order."""
+    if count >= len(values):
+        return np.argsort(-values, kind="stable")
+    (top,) = (values >= np.partition(values, -count)[-count]).nonzero()
+    return np.asarray(top[np.argsort(-values[top], kind="stable")])
