@@ -1,0 +1,1 @@
+"""Kernel generators. Each is written once, for any vector width."""

@@ -1,0 +1,174 @@
+"""Convolution and matrix products, computed directly: each output pixel is its patch times the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pvp.nn.codegen.values import Index, Int, Pointer, Variable
+from pvp.nn.kernels.base import Kernel, KernelCode
+from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
+
+
+class Patch(NamedTuple):
+    """Where an output pixel's inputs lie: `rows` by `columns` runs of adjacent values, with no padding."""
+
+    rows: int
+    columns: int
+    run: int
+    column_stride: int
+    pixel_stride: int | None  # None when patches are not evenly spaced, and a table says where each is.
+
+    @property
+    def depth(self) -> int:
+        return self.rows * self.columns * self.run
+
+    def origin(self, code: KernelCode, pixel: Index) -> Pointer:
+        if self.pixel_stride is None:
+            return code.pointer("x") + code.pointer("origins", "i64")[pixel]
+        return code.pointer("x") + pixel * self.pixel_stride
+
+    def runs(self, code: KernelCode) -> Iterator[tuple[Index, Index]]:
+        """Loop over the runs. Yields each one's number and its offset from the origin."""
+        for row in code.loop(0, self.rows):
+            above = row * code.number("row_stride") if self.rows > 1 else 0
+            for column in code.loop(0, self.columns):
+                yield row * self.columns + column, above + column * self.column_stride
+
+
+def _chunks(code: KernelCode) -> Iterator[tuple[Int, Int]]:
+    """Loop over ranges of pixels whose inputs stay in cache while every block of weights passes."""
+    for first in code.loop(0, code.number("pixels"), code.number("chunk")):
+        yield code.integer(first), (first + code.number("chunk")).at_most(code.number("pixels"))
+
+
+@dataclass(frozen=True)
+class Direct(Kernel):
+    patch: Patch
+    blocks: Blocks
+    tile_pixels: int
+    epilogue: Epilogue
+    prefetch_lines: int = 0  # in each turn of the inner loop
+    weight_stride: int | None = None  # for weights that are not packed
+
+    def emit(self, code: KernelCode) -> None:
+        for first, last in _chunks(code):
+            for block in self.blocks.each(code):
+                width = len(block.counts) * code.lanes
+                weights = code.pointer("weights") + block.column * (
+                    self.patch.depth if self.weight_stride is None else 1
+                )
+                lookahead = None
+                if self.prefetch_lines:
+                    following = weights + self.patch.depth * width
+                    lookahead = Lookahead(following, self.prefetch_lines, code.number("prefetch_step"))
+                for start in code.loop(first, last, self.tile_pixels):
+                    # A tile that hangs over the end computes its last pixel several times.
+                    pixels = [code.integer(start + i).at_most(last - 1) for i in range(self.tile_pixels)]
+                    self._tile(code, pixels, block, weights, lookahead)
+
+    def _tile(
+        self, code: KernelCode, pixels: list[Int], block: Block, weights: Pointer, lookahead: Lookahead | None
+    ) -> None:
+        tile, run = Tile(code, len(pixels), block.counts), self.patch.run
+        origins = [self.patch.origin(code, pixel) + block.group * run for pixel in pixels]
+        for number, offset in self.patch.runs(code):
+            panel = weights + number * (run * len(block.counts) * code.lanes)
+            tile.accumulate(origins, offset, panel, run, self.weight_stride, lookahead)
+        for pixel, sums in zip(pixels, tile.sums):
+            for i, (total, count) in enumerate(zip(sums, block.counts)):
+                self.epilogue.store(code, total.value, pixel, block.channel + i * code.lanes, count)
+
+
+@dataclass(frozen=True)
+class ZeroSkipping(Kernel):
+    """`Direct` for inputs that came through a ReLU, of which half or more are usually zero.
+
+    It takes one pixel at a time against a wide panel of weights that fits the L1 cache, and visits only
+    the set bits of a mask of non-zero inputs. Adding 0·w changes nothing, so the results are `Direct`'s.
+    """
+
+    patch: Patch
+    blocks: Blocks
+    panel_depth: int  # At most 64, the bits in a mask.
+    epilogue: Epilogue
+
+    @property
+    def panels_per_run(self) -> int:
+        return -(-self.patch.run // self.panel_depth)
+
+    @property
+    def panels(self) -> int:
+        return self.patch.rows * self.patch.columns * self.panels_per_run
+
+    def emit(self, code: KernelCode) -> None:
+        for first, last in _chunks(code):
+            self._find_nonzeros(code, first, last)
+            for block in self.blocks.each(code):
+                width = len(block.counts) * code.lanes
+                weights = code.pointer("weights") + block.column * self.patch.depth
+                for number, offset in self.patch.runs(code):
+                    for part in code.loop(0, self.panels_per_run):
+                        start = part * self.panel_depth
+                        panel = weights + (number * self.patch.run + start) * width
+                        index = code.integer(number * self.panels_per_run + part)
+                        self._apply_panel(code, first, last, block, index, panel, offset + start)
+
+    def _masks(self, code: KernelCode, panel: Index) -> Pointer:
+        return code.pointer("masks", "i64") + panel * code.number("chunk")
+
+    def _find_nonzeros(self, code: KernelCode, first: Int, last: Int) -> None:
+        for pixel in code.loop(first, last):
+            origin = self.patch.origin(code, pixel)
+            for number, offset in self.patch.runs(code):
+                for start, depth in code.vectors(self.patch.run, self.panel_depth):
+                    assert isinstance(depth, int)
+                    mask = code.integer(0)
+                    for i, count in enumerate(self.blocks.counts(depth)):
+                        nonzero = ~code.load(origin + (offset + start) + i * code.lanes, count).equals(0)
+                        bits = nonzero.cast("bitcast", Int, f"i{code.lanes}").cast("zext", Int, "i64")
+                        mask |= bits << (i * code.lanes)
+                    panel = number * self.panels_per_run + start // self.panel_depth
+                    self._masks(code, panel)[pixel - first] = mask
+
+    def _apply_panel(
+        self, code: KernelCode, first: Int, last: Int, block: Block, index: Int, panel: Pointer, offset: Index
+    ) -> None:
+        lanes, vectors = code.lanes, range(len(block.counts))
+        width = len(vectors) * lanes
+        masks, is_last = self._masks(code, index), index.equals(self.panels - 1)
+        following = Variable(panel + self.panel_depth * width)
+        # The loop over a mask ends on a branch that cannot be predicted. Reading the next mask ahead lets
+        # that branch resolve while multiplies are still queued, which hides most of its cost.
+        next_mask = Variable(masks[0])
+        for pixel in code.loop(first, last):
+            mask, ahead = Variable(next_mask.value), code.integer(pixel + 1).at_most(last - 1)
+            next_mask.value = masks[ahead - first]
+            inputs = self.patch.origin(code, pixel) + offset
+            for line in range(0, min(self.panel_depth, self.patch.run), 16):
+                code.prefetch(self.patch.origin(code, ahead) + offset + line, level=1)
+            for _ in code.loop(0, code.number("prefetch_lines")):
+                code.prefetch(following.value, level=2)
+                following.value += 16
+            partial = code.pointer("partial") + (pixel - first) * width
+            sums = [Variable(code.constant(0)) for _ in vectors]
+            if self.panels > 1:
+                with code.when(index > 0):
+                    for i in vectors:
+                        sums[i].value = code.load(partial + i * lanes)
+            with code.repeat(lambda: ~mask.value.equals(0)):  # noqa: B023 (called at once)
+                bits = mask.value
+                k = bits.intrinsic("cttz", "i1 true")
+                mask.value = bits & (bits - 1)
+                x, row = code.broadcast(inputs + k), panel + k * width
+                for i in vectors:
+                    sums[i].value = x.fma(code.load(row + i * lanes), sums[i].value)
+            with code.when(is_last):
+                for i, count in enumerate(block.counts):
+                    self.epilogue.store(code, sums[i].value, pixel, block.channel + i * lanes, count)
+            if self.panels > 1:
+                with code.when(~is_last):
+                    for i in vectors:
+                        code.store(partial + i * lanes, sums[i].value)

@@ -1,0 +1,103 @@
+"""Depthwise convolution, pooling and resampling."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from pvp.nn.codegen.targets import Target
+from pvp.nn.kernels.resample import Resample
+from pvp.nn.kernels.sliding import Sliding
+from pvp.nn.ops import Array, Window
+from pvp.nn.plan.jobs.base import POINTWISE, Context, ImageJob, Part, Results, Share
+from pvp.nn.plan.packing import pack_depthwise
+from pvp.nn.plan.steps import Arguments, Call, Label, Task
+from pvp.nn.plan.views import View, constant
+
+# Operations in one tile, beyond which unrolled code stops fitting the instruction cache.
+_MOST_UNROLLED = 512
+
+
+class SlidingJob(ImageJob):
+    def __init__(
+        self,
+        context: Context,
+        layer: str,
+        source: View,
+        window: Window,
+        results: Results,
+        weights: Array | Literal["average", "max"],
+    ) -> None:
+        super().__init__(source, window, results)
+        target, taps, (_, height, width, channels) = context.target, math.prod(window.kernel), self.out.shape
+        self.kernel = Sliding(
+            weights if isinstance(weights, str) else "weighted",
+            channels,
+            source.strides[2],
+            window.kernel,
+            window.strides,
+            window.dilations,
+            window.pads[1],
+            _tile(target, window, height, width),
+            results.epilogue(),
+        )
+        neutral = np.finfo(np.float32).min if self.kernel.combine == "max" else 0
+        row = np.full(self.kernel.span(1) * source.strides[2] + channels, neutral, np.float32)
+        self._constants: Arguments = {"neutral": constant(row)}
+        if not isinstance(weights, str):
+            packed = context.store.derive(pack_depthwise, weights, target.lanes)
+            self._constants["weights"], self.weight_bytes = constant(packed, "packed"), packed.nbytes
+        method = f"{weights} pool" if isinstance(weights, str) else "depthwise"
+        self.label = Label(layer, method, 0 if isinstance(weights, str) else 2 * taps * self.out.size)
+        self.cycles = (taps + 4) * self.out.size / channels * math.ceil(channels / target.lanes) / 2
+
+    def _calls(self, part: Part, share: Share) -> Task:
+        return [Call(self.kernel, self.window_arguments(part) | self._constants)]
+
+
+def _tile(target: Target, window: Window, height: int, width: int) -> tuple[int, int]:
+    """Two rows pay when they share inputs. The weights of two kernel rows need registers too."""
+    taps, overlap = (
+        math.prod(window.kernel),
+        window.dilations[0] == 1 and window.kernel[0] > window.strides[0] + 1,
+    )
+    rows = 2 if overlap and height > 1 and 2 * taps <= _MOST_UNROLLED else 1
+    room = min((target.registers - 2 - rows * window.kernel[1]) // rows, _MOST_UNROLLED // taps // rows)
+    fitting = [n for n in (7, 5, 4, 2, 1) if n <= max(min(room, width), 1)]
+    return rows, fitting[0] if width > 48 else min(fitting, key=lambda n: -(-width // n) * (n + 1))
+
+
+class ResampleJob(ImageJob):
+    """`rows` and `columns` each hold source indices and their weights, with one row for each output."""
+
+    def __init__(
+        self,
+        layer: str,
+        source: View,
+        results: Results,
+        rows: tuple[Array, Array],
+        columns: tuple[Array, Array],
+    ) -> None:
+        super().__init__(source, POINTWISE, results)
+        self._row_indices, taps = rows[0], rows[0].shape[1]
+        self.kernel = Resample(taps, source.shape[3], results.epilogue())
+        self._column_tables: Arguments = {
+            "column_offsets": constant(columns[0] * source.strides[2]),
+            "column_weights": constant(columns[1]),
+        }
+        self._row_tables = View.of_array(rows[0] * source.strides[1]), View.of_array(rows[1])
+        self.label, self.cycles = (
+            Label(layer, "resample"),
+            self.out.size * (taps * taps + 2) / min(source.shape[3], 16),
+        )
+
+    def reach(self, rows: range) -> range:
+        read = self._row_indices[rows.start : rows.stop]
+        return range(int(read.min()), int(read.max()) + 1)
+
+    def _calls(self, part: Part, share: Share) -> Task:
+        offsets, weights = (table.at(part.rows.start) for table in self._row_tables)
+        tables = {"x": self.source.at(part.images.start), "row_offsets": offsets, "row_weights": weights}
+        return [Call(self.kernel, self.window_arguments(part) | self._column_tables | tables)]

@@ -1,0 +1,1 @@
+"""Running a plan: its memory, the generated driver and the threads."""

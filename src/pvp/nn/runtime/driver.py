@@ -1,0 +1,183 @@
+"""The generated code that runs phases of a program on a team of threads, in one foreign call.
+
+A program is 64-bit words. Word p is where phase p starts. A phase is its first flag's number, its task
+count, and where each task starts. A task is its call count, then each call: the kernel's address, the
+number of argument words, and those words.
+
+Tasks are claimed through flags. Every thread tries its own share first, so data tends to stay in one
+core's cache, and then all the others, so the caller can always finish alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+
+from pvp.nn.codegen.compiler import UNIQUE
+from pvp.nn.codegen.emitter import Code, module
+from pvp.nn.codegen.targets import Target
+from pvp.nn.codegen.values import Flag, Index, Int, Pointer, Variable
+
+FLAG_WORDS = 8  # A cache line for each.
+# About 100 µs: long enough to bridge the gap between two runs, short enough to count as idle.
+_SPINS_BEFORE_SLEEP = 6000
+_SPINS_BEFORE_YIELD = 500
+_FLUSH_DENORMALS = 0x8040  # MXCSR's FTZ and DAZ bits.
+
+RUN, SERVE = f"pvp_run_{UNIQUE}", f"pvp_serve_{UNIQUE}"
+_WORK = f"pvp_work_{UNIQUE}"
+
+
+class Run(IntEnum):
+    """Words of the record that describes one run. The table of base addresses follows them."""
+
+    PROGRAM = 0
+    FIRST_PHASE = 1
+    LAST_PHASE = 2
+    FLAGS = 3
+    FLAG_COUNT = 4
+    SCRATCH = 5
+    SCRATCH_BYTES = 6  # for each thread
+    BASES = 7
+
+
+class TeamWord(IntEnum):
+    """Words of a team's record. It starts as zeros, apart from the size, mutex and condition."""
+
+    SIZE = 0  # counting the caller
+    JOINED = 1
+    GENERATION = 8
+    RUN = 9  # 0 between runs
+    INSIDE = 16
+    SLEEPERS = 24
+    QUIT = 25
+    MUTEX = 32
+    CONDITION = 48
+    END = 64
+
+
+def driver_ir(target: Target) -> str:
+    """`RUN(run, team)`, where a null team runs alone and a null run dismisses the team; `SERVE(team)`."""
+    return module(
+        target,
+        {
+            f"internal void @{_WORK}(ptr %run, i64 %thread, i64 %threads)": _work(Code(target)),
+            f"void @{RUN}(ptr %run, ptr %team)": _run(Code(target)),
+            f"void @{SERVE}(ptr %team)": _serve(Code(target)),
+        },
+    )
+
+
+def _words(code: Code, name: str) -> Pointer:
+    return Pointer(code, "ptr", name, "i64")
+
+
+def _as_words(address: Int) -> Pointer:
+    return address.cast("inttoptr", Pointer, "ptr").of("i64")
+
+
+def _read(word: Pointer) -> Int:
+    return word.code.emit(Int, "i64", f"load atomic i64, {word} seq_cst, align 8")
+
+
+def _update(operation: str, word: Pointer, operand: Index) -> Int:
+    """Returns what the word held before."""
+    return word.code.emit(Int, "i64", f"atomicrmw {operation} {word}, {word.code.integer(operand)} seq_cst")
+
+
+def _spin(code: Code, waiting: Callable[[], Flag], limit: int | None = None) -> None:
+    """Now and then it offers the core to others, since the thread awaited may be one of them."""
+    spins = Variable(code.integer(0))
+    with code.repeat(lambda: waiting() if limit is None else waiting() & (spins.value < limit)):
+        spins.value += 1
+        if code.target.is_x86:
+            code.call_void("llvm.x86.sse2.pause")
+        else:
+            code.call_void("llvm.aarch64.isb", "i32 15")  # ARM's `yield` does not delay at all.
+        with code.when((spins.value % _SPINS_BEFORE_YIELD).equals(0)):
+            code.call(Int, "i32", "sched_yield")
+
+
+def _work(code: Code) -> Code:
+    run, thread, threads = _words(code, "%run"), Int(code, "i64", "%thread"), Int(code, "i64", "%threads")
+    program, scratch = (
+        _as_words(run[Run.PROGRAM]),
+        _as_words(run[Run.SCRATCH] + thread * run[Run.SCRATCH_BYTES]),
+    )
+    saved, flushing = code.stack_slot("i32").of("i32"), code.stack_slot("i32").of("i32")
+    if code.target.is_x86:  # Denormals cost some CPUs a hundred cycles each.
+        code.call_void("llvm.x86.sse.stmxcsr", saved)
+        flushing[0] = (saved[0] | _FLUSH_DENORMALS).cast("trunc", Int, "i32")
+        code.call_void("llvm.x86.sse.ldmxcsr", flushing)
+    for number in code.loop(run[Run.FIRST_PHASE], run[Run.LAST_PHASE]):
+        phase = program + program[number]
+        finished, count = _as_words(run[Run.FLAGS]) + phase[0] * FLAG_WORDS, phase[1]
+        # A lone task is the caller's, who has its inputs more often than not.
+        for attempt in code.loop(0, (thread.equals(0) | (count > 1)).select(count, 0)):
+            index = (thread * count // threads + attempt) % count
+            claim = finished + (index + 1) * FLAG_WORDS
+            with code.when(_read(claim).equals(0)), code.when(_update("xchg", claim, 1).equals(0)):
+                task = program + phase[index + 2]
+                cursor = Variable(task + 1)
+                for _ in code.loop(0, task[0]):
+                    call = cursor.value
+                    kernel = _as_words(call[0]).name
+                    code.do(f"call void {kernel}({call + 2}, {run + Run.BASES}, {scratch})")
+                    cursor.value = call + (call[1] + 2)
+                _update("add", finished, 1)
+        _spin(code, lambda: _read(finished) < count)  # noqa: B023 (called at once)
+    if code.target.is_x86:
+        code.call_void("llvm.x86.sse.ldmxcsr", saved)
+    return code
+
+
+def _run(code: Code) -> Code:
+    run, team = _words(code, "%run"), _words(code, "%team")
+    address = run.cast("ptrtoint", Int, "i64")
+    has_run, has_team = ~address.equals(0), ~team.cast("ptrtoint", Int, "i64").equals(0)
+    with code.when(has_run):
+        flags = _as_words(run[Run.FLAGS])
+        for flag in code.loop(0, run[Run.FLAG_COUNT]):
+            flags[flag * FLAG_WORDS] = 0
+    threads = Variable(code.integer(1))
+    with code.when(has_team):
+        threads.value = team[TeamWord.SIZE]
+        with code.when(~has_run):
+            _update("xchg", team + TeamWord.QUIT, 1)
+        _update("xchg", team + TeamWord.RUN, address)
+        _update("add", team + TeamWord.GENERATION, 1)
+        with code.when(_read(team + TeamWord.SLEEPERS) > 0):
+            code.call(Int, "i32", "pthread_mutex_lock", team + TeamWord.MUTEX)
+            code.call(Int, "i32", "pthread_mutex_unlock", team + TeamWord.MUTEX)
+            code.call(Int, "i32", "pthread_cond_broadcast", team + TeamWord.CONDITION)
+    with code.when(has_run):
+        code.call_void(_WORK, run, "i64 0", threads.value)
+    with code.when(has_team):  # No helper may still be reading the run when its memory is reused.
+        _update("xchg", team + TeamWord.RUN, 0)
+        _spin(code, lambda: _read(team + TeamWord.INSIDE) > 0)
+    return code
+
+
+def _serve(code: Code) -> Code:
+    team = _words(code, "%team")
+    thread, seen = _update("add", team + TeamWord.JOINED, 1) + 1, Variable(code.integer(0))
+
+    def idle() -> Flag:
+        return _read(team + TeamWord.GENERATION).equals(seen.value)
+
+    with code.repeat(lambda: _read(team + TeamWord.QUIT).equals(0)):
+        _spin(code, idle, _SPINS_BEFORE_SLEEP)
+        with code.when(idle()):
+            code.call(Int, "i32", "pthread_mutex_lock", team + TeamWord.MUTEX)
+            _update("add", team + TeamWord.SLEEPERS, 1)
+            with code.repeat(idle):
+                code.call(Int, "i32", "pthread_cond_wait", team + TeamWord.CONDITION, team + TeamWord.MUTEX)
+            _update("sub", team + TeamWord.SLEEPERS, 1)
+            code.call(Int, "i32", "pthread_mutex_unlock", team + TeamWord.MUTEX)
+        seen.value = _read(team + TeamWord.GENERATION)
+        _update("add", team + TeamWord.INSIDE, 1)
+        run = _read(team + TeamWord.RUN)
+        with code.when(~run.equals(0)):
+            code.call_void(_WORK, _as_words(run), thread, team[TeamWord.SIZE])
+        _update("sub", team + TeamWord.INSIDE, 1)
+    return code
