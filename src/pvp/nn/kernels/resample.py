@@ -11,9 +11,10 @@ from pvp.nn.kernels.epilogue import Epilogue
 
 @dataclass(frozen=True)
 class Resample(Kernel):
-    """Each output row and column has `taps` offsets into the input and, if more than one, their weights."""
+    """Each output row and column has a few offsets into the input and, if more than one, their weights."""
 
-    taps: int
+    row_taps: int
+    column_taps: int
     channels: int
     epilogue: Epilogue
 
@@ -22,9 +23,9 @@ class Resample(Kernel):
         for image in code.loop(0, code.number("images")):
             source = code.pointer("x") + image * code.number("image_stride")
             for y in code.loop(0, height):
-                rows, row_weights = self._table(code, "row", y)
+                rows, row_weights = _table(code, "row", self.row_taps, y)
                 for x in code.loop(0, width):
-                    columns, column_weights = self._table(code, "column", x)
+                    columns, column_weights = _table(code, "column", self.column_taps, x)
                     for channel, count in code.vectors(self.channels):
                         mixed = [
                             _mix(
@@ -36,10 +37,11 @@ class Resample(Kernel):
                         pixel = (image * height + y) * width + x
                         self.epilogue.store(code, _mix(mixed, row_weights), pixel, channel, count)
 
-    def _table(self, code: KernelCode, axis: str, position: Index) -> tuple[list[Index], list[Vector]]:
-        entries = [position * self.taps + tap for tap in range(self.taps)]
-        weights = [code.broadcast(code.pointer(f"{axis}_weights") + i) for i in entries if self.taps > 1]
-        return [code.pointer(f"{axis}_offsets", "i64")[i] for i in entries], weights
+
+def _table(code: KernelCode, axis: str, taps: int, position: Index) -> tuple[list[Index], list[Vector]]:
+    entries = [position * taps + tap for tap in range(taps)]
+    weights = [code.broadcast(code.pointer(f"{axis}_weights") + i) for i in entries if taps > 1]
+    return [code.pointer(f"{axis}_offsets", "i64")[i] for i in entries], weights
 
 
 def _mix(values: list[Vector], weights: list[Vector]) -> Vector:

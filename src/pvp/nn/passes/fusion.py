@@ -22,7 +22,7 @@ from pvp.nn.ops.elementwise import FUNCTIONS
 
 # Longer formulas run out of registers, and take long to compile into every store of a tile.
 MAX_OPS = 24
-MAX_SLIDING_TAPS = 2048
+MAX_TAPS = 2048  # Windows are unrolled.
 
 _CASTS = {np.dtype(np.uint8): "byte_to_float", np.dtype(bool): "flag_to_float"}
 _REFERENCES: dict[str, Callable[..., Any]] = {
@@ -67,11 +67,17 @@ def _is_anchor(node: Node) -> bool:
         return False
     match node.op, node.inputs:
         case ops.Conv(), (x, weight):
-            return x.ndim == 4 and weight.constant is not None
+            return (
+                x.ndim == 4
+                and weight.constant is not None
+                and (weight.shape[1] > 1 or weight.size // weight.shape[0] <= MAX_TAPS)
+            )
         case ops.Pool(window=window), (x,):
-            return x.ndim == 4 and math.prod(window.kernel) <= MAX_SLIDING_TAPS
+            return x.ndim == 4 and math.prod(window.kernel) <= MAX_TAPS
         case ops.Resize() as resize, (x,):
-            return x.ndim == 4 and set(resize.changed_axes(x.shape)) <= {2, 3}
+            if x.ndim != 4 or not set(resize.changed_axes(x.shape)) <= {2, 3}:
+                return False
+            return math.prod(resize.taps(axis, x.shape[axis])[0].shape[1] for axis in (2, 3)) <= MAX_TAPS
     return isinstance(node.op, ops.MatMul)
 
 

@@ -89,10 +89,12 @@ def best_winograd(target: Target, conv: ConvShape, rate: float) -> WinogradChoic
     down, across = (
         [Transform(m, r) for m in range(2, MAX_SIZE + 2 - r)] if r > 1 else [Transform(1, 1)] for r in taps
     )
-    return min((_winograd(target, conv, rate, a, b) for a in down for b in across), key=lambda x: x.cycles)
+    return min(
+        (winograd_cost(target, conv, rate, a, b) for a in down for b in across), key=lambda x: x.cycles
+    )
 
 
-def _winograd(
+def winograd_cost(
     target: Target, conv: ConvShape, rate: float, down: Transform, across: Transform
 ) -> WinogradChoice:
     tiles = math.ceil(conv.height / down.outputs) * math.ceil(conv.width / across.outputs)

@@ -81,8 +81,8 @@ class ResampleJob(ImageJob):
         columns: tuple[Array, Array],
     ) -> None:
         super().__init__(source, POINTWISE, results)
-        self._row_indices, taps = rows[0], rows[0].shape[1]
-        self.kernel = Resample(taps, source.shape[3], results.epilogue())
+        self._row_indices, taps = rows[0], (rows[0].shape[1], columns[0].shape[1])
+        self.kernel = Resample(*taps, source.shape[3], results.epilogue())
         self._column_tables: Arguments = {
             "column_offsets": constant(columns[0] * source.strides[2]),
             "column_weights": constant(columns[1]),
@@ -90,7 +90,7 @@ class ResampleJob(ImageJob):
         self._row_tables = View.of_array(rows[0] * source.strides[1]), View.of_array(rows[1])
         self.label, self.cycles = (
             Label(layer, "resample"),
-            self.out.size * (taps * taps + 2) / min(source.shape[3], 16),
+            self.out.size * (math.prod(taps) + 2) / min(source.shape[3], 16),
         )
 
     def reach(self, rows: range) -> range:
