@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from keyword import iskeyword
 from types import UnionType
 from typing import Annotated, Any, ClassVar, Union, get_args, get_origin, get_type_hints
 
@@ -48,7 +49,7 @@ def checked_parameters(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """A value for every parameter that `cls` declares. Raises one `ModelError` for all that is wrong."""
     schema = _schema(cls)
     try:
-        return dict(schema.model_validate(given))
+        return dict(schema.model_validate({k + "_" * iskeyword(k): value for k, value in given.items()}))
     except pydantic.ValidationError as error:
         raise ModelError("; ".join(_describe(problem, schema) for problem in error.errors())) from None
 

@@ -125,11 +125,11 @@ def _skeleton(format: str, uses: list[Use]) -> str:
     inputs = ["x"] if count == 1 else [f"x{i}" for i in range(count)]
     if count > 8 or any(use.input_count != count for use in uses):
         inputs = ["*inputs"]
-    examples = {key: value for use in uses for key, value in use.parameters.items()}
-    fields = [
-        f"    {_field(key, value, all(key in use.parameters for use in uses))}"
-        for key, value in examples.items()
-    ]
+    examples: dict[Any, list[Any]] = {}
+    for use in uses:
+        for key, value in use.parameters.items():
+            examples.setdefault(key, []).append(value)
+    fields = [f"    {_field(key, values, len(values) == len(uses))}" for key, values in examples.items()]
     result = "a value" if first.output_count == 1 else f"{first.output_count} values"
     marks = "" if format == "caffe" else f', format="{format}"'
     return "\n".join(
@@ -147,16 +147,20 @@ def _skeleton(format: str, uses: list[Use]) -> str:
     )
 
 
-def _field(key: str | int, example: Any, always_given: bool) -> str:
-    kind = type(example).__name__
-    if isinstance(example, list) and example:
-        kind = f"list[{type(example[0]).__name__}]"
-    elif kind not in ("int", "float", "bool", "str", "list", "dict"):
-        kind = "object"
+def _field(key: str | int, examples: list[Any], always_given: bool) -> str:
+    kinds = {type(each).__name__ for example in examples for each in _members(example)}
+    kind = "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else "object"
+    kind = kind if kind in ("int", "float", "bool", "str", "dict") else "object"
+    if any(isinstance(example, list | tuple) for example in examples):
+        kind = f"list[{kind}]"
     kind, default = (kind, "") if always_given else (f"{kind} | None", " = None")
     if isinstance(key, int):
         return f"p{key}: Annotated[{kind}, pvp.nn.Id({key})]{default}"
     return f"{_identifier(key)}: {kind}{default}"
+
+
+def _members(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _identifier(name: str) -> str:

@@ -65,7 +65,9 @@ class DetectionOutput(Layer):
     num_classes: PositiveInt
     share_location: bool = True
     background_label_id: int = 0
-    nms_param: Suppression = Suppression()
+    nms_param: Suppression | None = None
+    nms_threshold: float = 0.3  # OpenCV's first SSD files have these two outside `nms_param`.
+    top_k: int = -1
     code_type: Annotated[Coding, numbered("CORNER", "CENTER_SIZE", "CORNER_SIZE", start=1)] = "CORNER"
     keep_top_k: int = -1
     variance_encoded_in_target: bool = False
@@ -82,13 +84,14 @@ class DetectionOutput(Layer):
         boxes = decoded_boxes(
             graph, offsets, priors[0], self.code_type, scaled=not self.variance_encoded_in_target
         )
+        nms = self.nms_param or Suppression(nms_threshold=self.nms_threshold, top_k=self.top_k)
         select = SelectDetections(
             threshold=self.confidence_threshold,
-            overlap=self.nms_param.nms_threshold,
-            top_k=self.nms_param.top_k if self.nms_param.top_k >= 0 else None,
+            overlap=nms.nms_threshold,
+            top_k=nms.top_k if nms.top_k >= 0 else None,
             keep_top_k=self.keep_top_k if self.keep_top_k >= 0 else None,
             background=self.background_label_id,
-            eta=self.nms_param.eta,
+            eta=nms.eta,
         )
         scores = scores.reshape(images, count, self.num_classes)
         return graph.apply(select, graph.clip(boxes, 0, 1) if self.clip else boxes, scores)

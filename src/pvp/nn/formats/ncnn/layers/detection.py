@@ -106,7 +106,9 @@ class Yolov3DetectionOutput(Layer):
         half = graph.exp(rows[..., 2:4]) * (self.anchors[level] / image / 2)
         classes = rows[..., 5:]
         best = classes.max(2, keepdims=True)
-        scores = graph.where(classes < best, -1.0, graph.sigmoid(rows[..., 4:5]) * graph.sigmoid(best))
+        # ncnn's own formula, which is near the product of the two sigmoids only for confident classes.
+        confidence = 1 / (graph.exp(-rows[..., 4:5]) * (graph.exp(-best) + 1) + 1)
+        scores = graph.where(classes < best, -1.0, confidence)
         return graph.concat([centre - half, centre + half], 2).reshape(-1, 4), scores.reshape(
             -1, self.num_class
         )

@@ -91,31 +91,32 @@ class Interp(Layer):
         require(x.ndim <= 4, "the input must have at most 3 axes")
         source = (1, 1) if x.ndim == 2 else x.shape[-2:]
         size = (self.output_height, self.output_width) if like is None else like.shape[-2:]
-        scales = np.float32(self.height_scale), np.float32(self.width_scale)
-        steps = [
-            np.float32(old) / np.float32(new) if new else 1 / s for old, new, s in zip(source, size, scales)
-        ]
+        factors = self.height_scale, self.width_scale
+        scales = [new / old if all(size) else factor for old, new, factor in zip(source, size, factors)]
         if not all(size):
-            size = tuple(int(old * scale) for old, scale in zip(source, scales))
+            size = tuple(int(old * np.float32(scale)) for old, scale in zip(source, scales))
         if x.ndim == 2:
             return graph.broadcast_to(x[:, :, None, None], (*x.shape, *size))
         if x.ndim == 3:
-            size, steps = size[1:], steps[1:]
+            size, scales = size[1:], scales[1:]
         if self.resize_type == 1:
-            return _nearest(graph, x, size, steps)
-        coordinates: Literal["align_corners", "half_pixel"] = (
-            "align_corners" if self.align_corner else "half_pixel"
+            return _nearest(graph, x, size, scales)
+        return graph.resize(
+            x,
+            size,
+            "linear" if self.resize_type == 2 else "cubic",
+            coordinates="align_corners" if self.align_corner else "half_pixel",
+            scales=None if self.align_corner else scales,
         )
-        return graph.resize(x, size, "linear" if self.resize_type == 2 else "cubic", coordinates=coordinates)
 
 
-def _nearest(graph: Builder, x: Value, size: tuple[int, ...], steps: list[np.float32]) -> Value:
+def _nearest(graph: Builder, x: Value, size: tuple[int, ...], scales: list[float]) -> Value:
     """ncnn finds source pixels in float32, which at some sizes is one short of the exact answer."""
     exact = graph.resize(x, size, coordinates="asymmetric", rounding="floor")
     source = x.shape[-len(size) :]
     picks = [
-        np.minimum((np.arange(new, dtype=np.float32) * step).astype(np.int64), old - 1)
-        for old, new, step in zip(source, size, steps)
+        np.minimum((np.arange(new, dtype=np.float32) * np.float32(1 / scale)).astype(np.int64), old - 1)
+        for old, new, scale in zip(source, size, scales)
     ]
     if size == source or all(
         (p == np.arange(new) * old // new).all() for p, old, new in zip(picks, source, size)

@@ -77,7 +77,8 @@ class Slice(Layer):
         ends = [0]
         for i, size in enumerate(self.sizes[: self.output_count]):
             ends.append(ends[-1] + ((total - ends[-1]) // (self.output_count - i) if size == UNSET else size))
-        return recipes.cut(x, axis, ends[1:-1] if ends[-1] == total else ends[1:])[: self.output_count]
+        require(ends[-1] == total, f"sizes {list(self.sizes)} do not make up an axis of {total}")
+        return recipes.cut(x, axis, ends[1:-1])
 
 
 @ncnn_layer("Flatten")
