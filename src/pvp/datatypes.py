@@ -23,6 +23,8 @@ class DataType:
             return self.element.accepts(given.element)
         if self == JSON and given.element:
             return self.accepts(given.element)
+        if self.element and given == JSON:
+            return self.element.accepts(given)
         return self == given or given in _WIDENS_FROM.get(self, ())
 
 
@@ -34,14 +36,22 @@ SIZE = DataType("size")  # pvp.Size
 RECT = DataType("rect")  # pvp.Rect
 IMAGE = DataType("image")
 TENSOR = DataType("tensor")
+ARRAY = DataType("array")  # A bare np.ndarray annotation: an image or a tensor.
 DETECTIONS = DataType("detections")  # pvp.Detections
 JSON = DataType("json")
 ANY = DataType("any")  # Any Python object.
 
-_WIDENS_FROM = {FLOAT: (INT,), TENSOR: (IMAGE,), JSON: (INT, FLOAT, BOOL, STRING, SIZE, RECT)}
+_WIDENS_FROM = {
+    FLOAT: (INT,),
+    IMAGE: (ARRAY,),
+    TENSOR: (IMAGE, ARRAY),
+    ARRAY: (IMAGE, TENSOR),
+    JSON: (INT, FLOAT, BOOL, STRING, SIZE, RECT),
+}
 _NAMED = {
     kind.name: kind for kind in (INT, FLOAT, BOOL, STRING, SIZE, RECT, IMAGE, TENSOR, DETECTIONS, JSON, ANY)
 } | {"opencv_Mat": IMAGE, "open_Mat": IMAGE, "opencv_Size": SIZE, "opencv_Rect": RECT}
+_NAMED["list"] = DataType("list", ANY)
 
 
 def list_of(element: DataType) -> DataType:

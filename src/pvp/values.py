@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any, Final, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -15,6 +16,9 @@ Tensor: TypeAlias = Annotated[NDArray[Any], "tensor"]
 
 Json: TypeAlias = Annotated[Any, "json"]
 """Numbers, strings, booleans, None, and lists and dicts of them."""
+
+InputFile: TypeAlias = Annotated[Path, "input file"]
+"""A parameter that names a file to read. It must exist, and no sink may overwrite it."""
 
 
 class Size(NamedTuple):
@@ -40,6 +44,11 @@ class Item(NamedTuple):
     """The file that the item came from, as results show it."""
     relative: str | None = None
     """The same below its source's folder. Files written for the item are named after it."""
+    element: tuple[int, ...] = ()
+    """The position in each list that a `for_each` is mapping over, outermost first."""
+
+    def __str__(self) -> str:
+        return self.path or f"item {self.index}"
 
 
 class Skip(Enum):

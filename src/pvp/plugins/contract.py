@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 REQUIRED: Final[Any] = ...
 ITEM: Final = DataType("item")
 """An input of this type has no edge: it is given the `pvp.Item`."""
+RESULT: Final = DataType("result")
+"""An input of this type takes any number of edges, and is given one `pvp.Result`, failed or not."""
 
 
 class Mode(Enum):
@@ -34,7 +36,11 @@ class Port:
     name: str
     type: DataType
     optional: bool = False
-    """An optional input may lack an edge. It gets None then, and in place of a skip."""
+    """An optional input may lack an edge. It gets `default` then, and in place of a skip.
+    None from an optional output is a skip."""
+    default: Any = None
+    many: bool = False
+    """Whether this input takes any number of edges, as one argument each."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Instance:
     process: Callable[..., Any]
     """Takes one positional value for each input port. Returns the value of a lone output, or a tuple
     for several; any of them, or the whole, may be SKIP. An exception fails the item. Arrays come in
-    read-only, and those returned must not be changed afterwards."""
+    read-only. Writable ones that go out are copied, unless the node is PARALLEL."""
     close: Callable[[], Any] | None = None
     """Whatever it returns, other than None, is reported as a summary."""
     process_batch: Callable[[Sequence[tuple[Any, ...]]], Sequence[Any]] | None = None

@@ -1,0 +1,3 @@
+from pvp.cli import main
+
+main()

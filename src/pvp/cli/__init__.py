@@ -1,0 +1,33 @@
+"""The `pvp` command: thin wrappers over the Python API, which each imports only when it runs."""
+
+import sys
+
+import typer
+
+from pvp.cli.build import build
+from pvp.cli.check import check
+from pvp.cli.nodes import nodes
+from pvp.cli.run import run
+from pvp.errors import PvpError
+
+app = typer.Typer(
+    help="Run computer-vision pipelines that a config file describes.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Rich's help would double the time to start.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run)
+app.command()(check)
+app.command()(nodes)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(build)
+
+
+def main() -> None:
+    """Exits with 0 if all was done, 1 if not, 2 for bad usage, config or model, and 130 if interrupted."""
+    try:
+        app(prog_name="pvp")
+    except PvpError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,50 @@
+"""What the commands that take a config share."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+from pvp.errors import PvpError
+
+if TYPE_CHECKING:
+    from pvp.pipeline.loading import Pipeline
+
+ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="A JSON5 or YAML file.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NODE.PARAM=VALUE",
+        help="Change a parameter, a source or a library. May be repeated.",
+    ),
+]
+
+
+def load_pipeline(config: Path, settings: list[str] | None) -> Pipeline:
+    from pvp.pipeline.config import Given
+    from pvp.pipeline.loading import load
+
+    overrides = {}
+    for setting in settings or ():
+        target, equals, text = setting.partition("=")
+        if not equals:
+            raise PvpError(f"--set {setting}: Write it as NODE.PARAM=VALUE.")
+        overrides[target.strip()] = Given.typed(text)
+    pipeline = load(config, overrides)
+    for warning in pipeline.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return pipeline
+
+
+def reserve_stdout() -> TextIO:
+    """Returns the real stdout. Whatever nodes print from now on, from Python or from C, goes to stderr."""
+    sys.stdout.flush()
+    real = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8", errors="backslashreplace")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return real

@@ -1,0 +1,34 @@
+"""The built-in nodes. They use only the API that users' nodes have."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from pvp.plugins.contract import Declared, NodeType
+from pvp.plugins.python import describe
+
+# Each name's module and attribute. A module is imported when a config first uses it.
+_HOMES = {
+    "blur": ("images", "blur"),
+    "canny": ("images", "canny"),
+    "gate": ("flow", "gate"),
+    "first_of": ("flow", "first_of"),
+    "infer": ("models", "Infer"),
+    "classify": ("models", "Classify"),
+    "write_images": ("sinks", "WriteImages"),
+    "write_jsonl": ("sinks", "WriteJsonl"),
+}
+
+
+class BuiltIn:
+    def __contains__(self, name: str) -> bool:
+        return name in _HOMES
+
+    def names(self) -> Iterable[str]:
+        return _HOMES.keys()
+
+    def describe(self, name: str, declared: Declared) -> NodeType:
+        module, attribute = _HOMES[name]
+        return describe(name, getattr(import_module(f"pvp.nodes.{module}"), attribute), declared)
+
+
+BUILT_IN = BuiltIn()

@@ -1,0 +1,1 @@
+"""Config → checked graph → plan → run. docs/pipeline-internals.md is the map."""

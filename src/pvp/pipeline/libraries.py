@@ -1,0 +1,102 @@
+"""Finds the function that a node names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pvp.errors import PvpError, suggestion
+from pvp.nodes import BUILT_IN
+from pvp.paths import existing, expand
+from pvp.pipeline.config import Config
+from pvp.pipeline.document import CONFIG_SUFFIXES
+from pvp.pipeline.problems import Problems, at_node
+from pvp.pipeline.schema import FunctionSpec
+from pvp.plugins import python
+from pvp.plugins.contract import Declared, Library, NodeType
+
+_FILE_SUFFIXES = (".py", ".so", ".dylib", ".dll", *CONFIG_SUFFIXES)
+
+
+class Libraries:
+    """The libraries that one config names, each loaded once."""
+
+    def __init__(self, config: Config, problems: Problems, files: set[Path]) -> None:
+        self._loaded: dict[Path | str, Library] = {}
+        self._of_node: dict[str, Library | None] = {}  # None where loading failed.
+        self.subgraphs: dict[str, Path] = {}
+        failed: set[str] = set()
+        for name, spec in config.nodes.items():
+            override = config.overrides.get(name, {}).get("library")
+            if not isinstance(spec, FunctionSpec) or not (override or spec.func.library):
+                continue
+            self._of_node[name] = None
+            try:
+                given = override or config.given(spec.func.library)
+                place = _locate(given.text or str(given.value), given.folder)
+                if isinstance(place, Path):
+                    files.add(place.absolute())
+                if isinstance(place, Path) and place.suffix.lower() in CONFIG_SUFFIXES:
+                    self.subgraphs[name] = place
+                    del self._of_node[name]
+                else:
+                    self._of_node[name] = self._load(place.resolve() if isinstance(place, Path) else place)
+            except PvpError as error:
+                if str(error) not in failed:
+                    problems.add(at_node(name), f"Its library: {error}")
+                failed.add(str(error))
+        self._any_failed = bool(failed)
+
+    def describe(
+        self, node: str, func: str | Callable[..., Any] | None, declared: Declared
+    ) -> NodeType | None:
+        """None if the answer depends on a library whose failure to load has been reported."""
+        if callable(func):
+            return python.describe(getattr(func, "__name__", node), func, declared)
+        if node in self._of_node and self._of_node[node] is None:
+            return None
+        if func is None:
+            raise PvpError('"func" needs a "name": which function to call.')
+        if node not in self._of_node and self._any_failed and (declared.outputs or func not in BUILT_IN):
+            return None  # It may well be in that library. One that declares no ports is likely a built-in.
+        library = self._of_node.get(node) or self._owner_of(func)
+        if func not in library and not isinstance(library, python.PythonLibrary):
+            hint = suggestion(func, names) if (names := list(library.names())) else 'Is it extern "C"?'
+            raise PvpError(f'Its library has no function "{func}". {hint}')
+        return library.describe(func, declared)
+
+    def _owner_of(self, func: str) -> Library:
+        owners = {place: library for place, library in self._loaded.items() if func in library}
+        if len(owners) > 1:
+            places = " and ".join(f'"{place}"' for place in owners)
+            choice = f'{{"library": ..., "name": "{func}"}}'
+            raise PvpError(f'"{func}" is in both {places}. Say which with "func": {choice}.')
+        if owners:
+            return next(iter(owners.values()))
+        if func in BUILT_IN:
+            return BUILT_IN
+        names = [name for library in (*self._loaded.values(), BUILT_IN) for name in library.names()]
+        raise PvpError(f'There is no function "{func}". {suggestion(func, names)}')
+
+    def _load(self, place: Path | str) -> Library:
+        if place not in self._loaded:
+            if isinstance(place, str):
+                self._loaded[place] = python.PythonLibrary.from_name(place)
+            elif place.suffix == ".py":
+                self._loaded[place] = python.PythonLibrary.from_file(place)
+            else:
+                from pvp.plugins.native import load_library
+
+                self._loaded[place] = load_library(place)
+        return self._loaded[place]
+
+
+def _locate(text: str, folder: Path) -> Path | str:
+    """The path of a file, or the name of a Python module."""
+    text = expand(text)
+    if re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", text) and not text.lower().endswith(_FILE_SUFFIXES):
+        beside = folder / f"{text}.py"
+        return beside if beside.is_file() else text
+    return existing(folder / text)

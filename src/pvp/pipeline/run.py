@@ -1,0 +1,194 @@
+"""One run of a pipeline: its nodes' lives, its streams, and the delivery of results."""
+
+from __future__ import annotations
+
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from pvp.cores import available_cores
+from pvp.errors import PvpError
+from pvp.outputs import OutputFolder
+from pvp.pipeline.assembly import assemble
+from pvp.pipeline.budget import library_threads
+from pvp.pipeline.chains import Row, compile_chain, tap_runner
+from pvp.pipeline.graph import Graph
+from pvp.pipeline.instances import Instances
+from pvp.pipeline.scheduler import Lane, Scheduler
+from pvp.pipeline.streams import Stream
+from pvp.pipeline.workers import Workers
+from pvp.plugins.context import Context
+from pvp.plugins.faults import explain
+from pvp.results import Result
+
+# Scheduling a parcel costs some tens of microseconds, so one that holds this much work hides it.
+_PARCEL_SECONDS = 0.0005
+_MAX_GROUP = 64
+
+
+class RunError(PvpError):
+    """A stream could not be read to its end, or a node could not be opened for it or closed."""
+
+
+class Run:
+    """Iterate over it for each item's Result, in its stream's order, or `wait()` for the end.
+
+    Leaving a `with` block stops the run and closes every node. Items move only as fast as results are taken.
+    """
+
+    def __init__(
+        self, graph: Graph, streams: Sequence[Stream], workers: int | None, out: OutputFolder | None
+    ) -> None:
+        lengths = [stream.length for stream in streams]
+        self.total: int | None = None if None in lengths else sum(filter(None, lengths))
+        """How many items there will be, if that is known."""
+        self.items = 0
+        self.failed = 0
+        self.summaries: dict[str | None, dict[str, Any]] = {}
+        """What nodes returned from `close`, by stream and node. The stream is None for a shared instance."""
+        self.out = out
+
+        self._count = workers or available_cores()
+        budget = min(self._count, available_cores())
+        self._plan, self._layout = assemble(graph, streams, saves=out is not None)
+        self._nodes = [step.node for chain in self._plan.chains for step in chain.steps]
+        self._makers = [
+            compile_chain(chain, self._plan, several_streams=len(streams) > 1) if chain.steps else None
+            for chain in self._plan.chains
+        ]
+        self._scheduler = Scheduler(self._plan, self._count, graph.max_in_flight)
+        self._workers = Workers(self._scheduler, self._count, budget)
+        self._context = Context(
+            budget=budget, threads=self._workers.threads, share=self._workers.share, out=out
+        )
+        self._waiting = deque(streams)
+        self._active: dict[Lane, tuple[Stream, Instances]] = {}
+        self._faults: list[str] = []
+        self._closing = threading.RLock()
+        self._parcels = self._commit_parcels()
+        self._results = (Result(row, self._layout) for rows in self._parcels for row in rows)
+
+        with ExitStack() as stack:
+            self._shared = Instances(
+                [node for node in self._nodes if not node.opens_per_stream], self._context
+            )
+            stack.callback(self._close_nodes)
+            stack.callback(self._workers.stop)
+            self._start_streams()
+            stack.enter_context(library_threads(budget if self.total == 1 else 1))
+            self._workers.start()
+            self._cleanup = stack.pop_all()
+
+    def __iter__(self) -> Iterator[Result]:
+        return self._results
+
+    def __next__(self) -> Result:
+        return next(self._results)
+
+    def wait(self) -> Self:
+        """Runs to the end and drops the results. Warns if items failed, since nobody else will see it."""
+        first = None
+        for rows in self._parcels:
+            if self.failed and first is None:
+                first = next((Result(row, self._layout) for row in rows if len(row) > self._plan.width), None)
+        if first is not None and first.error:
+            message = f"{self.failed} of {self.items} items failed. {first.error.describe(first.item)}"
+            warnings.warn(message, stacklevel=2)
+        return self
+
+    def close(self) -> None:
+        """Lets the calls under way return, then closes every node. Safe at any moment, and more than once."""
+        self._shut_down()
+        if self._faults:
+            faults, self._faults = self._faults, []
+            raise RunError("\n".join(faults))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._shut_down()
+            for fault in self._faults:
+                error.add_note(fault)
+
+    def _shut_down(self) -> None:
+        self._workers.stop()  # First, so that a second Ctrl-C here cannot close a node that is being called.
+        with self._closing:
+            self._cleanup.close()
+
+    def _commit_parcels(self) -> Iterator[list[Row]]:
+        width, group = self._plan.width, 1
+        since, committed = time.perf_counter(), 0
+        try:
+            while self._active and (done := self._workers.next_completed()):
+                if isinstance(done, Lane):
+                    self._next_stream(done)
+                    continue
+                self.items += len(done.rows)
+                if max(map(len, done.rows)) > width:
+                    self.failed += sum(len(row) > width for row in done.rows)
+                yield done.rows
+                committed += len(done.rows)
+                elapsed = time.perf_counter() - since
+                if committed >= self._scheduler.limit or elapsed > 100 * _PARCEL_SECONDS:
+                    group = max(1, min(2 * group, _MAX_GROUP, int(_PARCEL_SECONDS * committed / elapsed)))
+                    since, committed = since + elapsed, 0
+                self._workers.commit(done, group)
+        except BaseException:
+            self._shut_down()
+            raise
+        self.close()
+
+    def _start_streams(self) -> None:
+        """Streams of files take turns, so that a thousand videos are not all open at once."""
+        while self._waiting and (len(self._active) < self._count or self._waiting[0].length is None):
+            stream, lane = self._waiting.popleft(), Lane()
+            context = replace(self._context, stream=stream.name)
+            own = Instances([node for node in self._nodes if node.opens_per_stream], context)
+            self._active[lane] = stream, own
+            instances = {**self._shared, **own}
+            runners = [
+                make([instances[step.node] for step in chain.steps])
+                if make
+                else tap_runner(chain, lane.row_at)
+                for chain, make in zip(self._plan.chains, self._makers)
+            ]
+            self._workers.feed(
+                lane, stream.rows(self._plan.width), runners, partial(self._stream_failed, stream)
+            )
+
+    def _next_stream(self, finished: Lane) -> None:
+        with self._closing:
+            if finished not in self._active:
+                return None  # Another thread has closed the run.
+            stream, instances = self._active.pop(finished)
+            self._close(stream.name, instances)
+            while True:
+                try:
+                    return self._start_streams()
+                except PvpError as error:  # The other streams go on.
+                    self._faults.append(str(error))
+
+    def _stream_failed(self, stream: Stream, error: BaseException) -> None:
+        self._faults.append(f'The stream "{stream.name}" stopped early: {explain(error)}')
+
+    def _close_nodes(self) -> None:
+        while self._active:
+            stream, instances = self._active.pop(next(iter(self._active)))
+            self._close(stream.name, instances)
+        self._close(None, self._shared)
+
+    def _close(self, stream: str | None, instances: Instances) -> None:
+        summaries, faults = instances.close()
+        self._faults += faults
+        if summaries:
+            self.summaries[stream] = summaries
