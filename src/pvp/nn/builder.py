@@ -29,7 +29,8 @@ Padding = int | Sequence[int | Sequence[int]]
 class Builder:
     """Operands may be values, arrays or numbers. Ops on constants alone are computed on the spot."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, skips_no_ops: bool = True) -> None:
+        self.skips_no_ops = skips_no_ops  # Without this, graphs for different sizes have the same nodes.
         self.nodes: list[Node] = []
         self.layer = ""
 
@@ -60,6 +61,9 @@ class Builder:
         outputs = tuple(Value(self, result) for result in types)
         self.nodes.append(Node(op, inputs, outputs, self.layer))
         return outputs
+
+    def rearranged(self, op: Op, x: Value, *, unchanged: bool) -> Value:
+        return x if unchanged and self.skips_no_ops else self.apply(op, x)
 
     def elementwise(self, function: str, *operands: Operand) -> Value:
         """A function from `pvp.nn.ops.elementwise.FUNCTIONS`. Arrays and numbers take the values' type."""
@@ -193,15 +197,18 @@ class Builder:
 
     def broadcast_to(self, x: Operand, shape: Sequence[int]) -> Value:
         value, sizes = self.constant(x), tuple(map(int, shape))
-        return value if value.shape == sizes else self.apply(ops.Broadcast(sizes), value)
+        return self.rearranged(ops.Broadcast(sizes), value, unchanged=value.shape == sizes)
 
     def pad(self, x: Value, pads: Padding, mode: PadMode = "constant", fill: float = 0.0) -> Value:
         """`pads` covers every axis. Negative ones crop."""
         pairs = _pairs(pads, x.ndim)
         require(len(pairs) == x.ndim, f"{x.ndim} axes need that many pairs of pads")
-        x = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
-        grown = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
-        return self.apply(ops.Pad(grown, mode, fill), x) if any(map(any, grown)) else x
+        crop = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
+        # A crop that is longer than the axis goes on into the padding at the other end.
+        grown = tuple(
+            (max(a + min(n + b, 0), 0), max(b + min(n + a, 0), 0)) for n, (a, b) in zip(x.shape, pairs)
+        )
+        return self.rearranged(ops.Pad(grown, mode, fill), x[crop], unchanged=not any(map(any, grown)))
 
     def resize(
         self,

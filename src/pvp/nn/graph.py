@@ -177,14 +177,14 @@ class Value:
             shape.append(len(ranges[-1]))
         require(len(picks) <= 1, "only one axis at a time can be indexed by an array")
         untouched = all(kept == range(size) for kept, size in zip(ranges, self.shape))
-        result = (self if untouched else self.graph.apply(ops.Slice(tuple(ranges)), self)).reshape(shape)
+        result = self.graph.rearranged(ops.Slice(tuple(ranges)), self, unchanged=untouched).reshape(shape)
         return self.graph.take(result, *picks[0]) if picks else result
 
     def reshape(self, *shape: int | Sequence[int] | Array) -> Value:
         sizes = [int(size) for part in shape for size in (part if np.iterable(part) else [part])]
         if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0 and self.size % rest == 0:
             sizes[sizes.index(-1)] = self.size // rest
-        return self if tuple(sizes) == self.shape else self.graph.apply(ops.Reshape(tuple(sizes)), self)
+        return self.graph.rearranged(ops.Reshape(tuple(sizes)), self, unchanged=tuple(sizes) == self.shape)
 
     def transpose(self, *axes: int | Sequence[int] | Array) -> Value:
         given = np.ravel(np.array(axes, int)).tolist() if axes else range(self.ndim)[::-1]

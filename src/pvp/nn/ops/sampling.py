@@ -20,6 +20,7 @@ class GridSample(Op):
     mode: Interpolation = "linear"
     outside: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
+    in_pixels: bool = False  # Whether positions are pixel indices instead.
 
     def infer(self, *inputs: TensorType) -> TensorType:
         x, grid = inputs
@@ -42,7 +43,8 @@ class GridSample(Op):
     def _taps(self, position: Array, size: int) -> list[tuple[Array, Array]]:
         """The indices that each position reads on one axis, with their weights."""
         span = size - 1 if self.align_corners else size
-        position = np.clip(np.nan_to_num(((position + 1) * span - span + size - 1) / 2), -1e9, 1e9)
+        position = position if self.in_pixels else (position * span + (size - 1)) / 2
+        position = np.clip(np.nan_to_num(position), -1e9, 1e9)
         if self.mode == "cubic":
             indices = [np.floor(position) + step for step in range(-1, 3)]
             weights = [cubic_weights(np.abs(index - position), -0.75) for index in indices]

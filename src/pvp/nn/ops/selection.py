@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pvp.nn.ops.base import UNKNOWN, Array, Op, TensorType, require
+from pvp.nn.ops.detection import greedy_suppression
 from pvp.nn.ops.windows import Pool
 
 INT64 = np.dtype(np.int64)
@@ -120,20 +121,6 @@ class NonMaxSuppression(Op):
         for image, label in np.argwhere(passing.any(-1)).tolist():
             order = np.flatnonzero(passing[image, label])
             order = order[np.argsort(-scores[image, label, order], kind="stable")]
-            kept = order[unsuppressed(corners[image, order], self.overlap, self.limit)]
+            kept = order[greedy_suppression(corners[image, order], None, self.overlap, max(self.limit, 0))]
             rows += [(image, label, box) for box in kept.tolist()]
         return np.array(rows, INT64).reshape(-1, 3)
-
-
-def unsuppressed(boxes: Array, overlap: float, limit: int) -> list[int]:
-    """Which boxes greedy suppression keeps. They come best first, each as its low and its high corner."""
-    left, top, right, bottom = np.ascontiguousarray(boxes.T)
-    areas, alive, kept = (right - left) * (bottom - top), np.arange(len(boxes)), list[int]()
-    while alive.size and len(kept) < limit:
-        best, alive = int(alive[0]), alive[1:]
-        kept.append(best)
-        width = np.minimum(right[alive], right[best]) - np.maximum(left[alive], left[best])
-        height = np.minimum(bottom[alive], bottom[best]) - np.maximum(top[alive], top[best])
-        shared = np.maximum(width, 0) * np.maximum(height, 0)
-        alive = alive[~(shared / (areas[alive] + areas[best] - shared) > overlap)]
-    return kept

@@ -71,7 +71,10 @@ class _Reader:
         if body.captures:
             raise ModelError(f'nothing in the graph makes "{body.captures[0]}"')
         inputs = {x.name: _input_spec(x) for x in graph.input if x.name not in body.constants}
-        halves = {x.name for x in graph.output if x.type.tensor_type.elem_type == pb.TensorProto.FLOAT16}
+        types = {x.name: x.type.tensor_type.elem_type for x in graph.output}
+        if pb.TensorProto.BFLOAT16 in types.values():
+            raise ModelError("outputs of element type bfloat16 are not supported: NumPy has no such type")
+        halves = {name for name in types if types[name] == pb.TensorProto.FLOAT16}
         return Model("onnx", inputs, _narrowing(body.layers, halves), body.outputs, body.constants)
 
     def body(self, graph: pb.GraphProto, scope: _Scope) -> Body:

@@ -15,7 +15,7 @@ from pvp.nn.ops.base import show_shape
 
 REFUSED_TYPES = (
     "Strings, complex numbers, types of fewer than 8 bits, 8-bit floats, sparse tensors, maps, optionals and"
-    " sequences are refused. float16 and bfloat16 are computed in float32."
+    " sequences are refused. So are bfloat16 outputs. float16 and bfloat16 are computed in float32."
 )
 
 _T = pb.TensorProto

@@ -142,4 +142,7 @@ class Softmax(Operator):
             positions = along(graph.arange(x.shape[axis]), axis, x.ndim)
             return graph.elementwise("equal", graph.apply(ops.ArgMax(axis), x), positions).astype(x.dtype)
         shifted = x - x.max(axis, keepdims=True)
-        return shifted - graph.log(graph.exp(shifted).sum(axis, keepdims=True))
+        # The maximum's own 1 is left out of the sum, where it would drown the small terms.
+        rest = graph.where(shifted >= 0, 0, graph.exp(shifted)).sum(axis, keepdims=True)
+        ties = (shifted >= 0).astype(x.dtype).sum(axis, keepdims=True) - 1
+        return shifted - graph.elementwise("log1p", rest + ties)

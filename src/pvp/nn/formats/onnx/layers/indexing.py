@@ -12,6 +12,7 @@ from pvp.nn import ops
 from pvp.nn.builder import Builder
 from pvp.nn.formats.onnx.layers.base import Operator, along, number, onnx
 from pvp.nn.graph import Value
+from pvp.nn.ops import Array
 from pvp.nn.ops.base import checked_axis
 from pvp.nn.ops.indexing import Combining
 
@@ -42,6 +43,8 @@ class GatherND(Operator):
 
 @onnx("ScatterElements", "Scatter")
 class ScatterElements(Operator):
+    refuses = "The reduction `mean`."
+
     axis: int = 0
     reduction: Combining = "none"
 
@@ -52,6 +55,8 @@ class ScatterElements(Operator):
 
 @onnx("ScatterND")
 class ScatterND(Operator):
+    refuses = ScatterElements.refuses
+
     reduction: Combining = "none"
 
     def lower(self, graph: Builder, x: Value, indices: Value, updates: Value) -> Value:
@@ -71,6 +76,22 @@ class Compress(Operator):
     def lower(self, graph: Builder, x: Value, condition: Value) -> Value:
         kept = np.flatnonzero(condition.numpy())
         return graph.take(x.reshape(x.size), kept, 0) if self.axis is None else graph.take(x, kept, self.axis)
+
+
+@onnx("Unique")
+class Unique(Operator):
+    axis: int | None = None
+    sorted: bool = True
+
+    def lower(self, graph: Builder, x: Value) -> list[Array]:
+        values, firsts, inverse, counts = np.unique(x.numpy(), True, True, True, self.axis)
+        order = np.arange(len(firsts)) if self.sorted else np.argsort(firsts)
+        return [
+            values.take(order, self.axis),
+            firsts[order],
+            np.argsort(order)[inverse.ravel()],
+            counts[order],
+        ]
 
 
 @onnx("ReverseSequence")

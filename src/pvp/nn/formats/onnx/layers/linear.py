@@ -29,8 +29,9 @@ class Gemm(Operator):
     transB: bool = False
 
     def lower(self, graph: Builder, a: Value, b: Value, bias: Value | None = None) -> Value:
-        require(a.ndim == b.ndim == 2, "it takes two matrices")
-        result = (a.T if self.transA else a) @ (b.T if self.transB else b)
+        require(a.ndim > 0 and b.ndim == 2, "the second input must be a matrix")
+        rows = a.transpose(*range(a.ndim - 2), -1, -2) if self.transA and a.ndim > 1 else a
+        result = rows @ (b.T if self.transB else b)
         if self.alpha != 1:
             result = (result * self.alpha).astype(a.dtype)
         if bias is None or self.beta == 0:

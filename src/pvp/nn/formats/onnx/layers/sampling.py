@@ -158,10 +158,9 @@ class DeformConv(Windowed):
         for axis in (1, 0):
             within = along(graph.arange(window.kernel[axis]) * window.dilations[axis], axis, 4)
             corner = along(graph.arange(counts[axis]) * window.strides[axis] - window.pads[axis][0], axis, 2)
-            pixels = moved[:, :, :, axis] + (within + corner).astype(x.dtype)
-            positions.append((pixels * 2 + 1) / sizes[axis] - 1)
+            positions.append(moved[:, :, :, axis] + (within + corner).astype(x.dtype))
         grid = graph.stack(positions, -1).reshape(planes, taps, -1, 2)
-        samples = graph.apply(ops.GridSample(), x.reshape(planes, -1, *sizes), grid)
+        samples = graph.apply(ops.GridSample(in_pixels=True), x.reshape(planes, -1, *sizes), grid)
         if mask is not None:
             samples = samples * mask.reshape(planes, 1, taps, -1)
         mixing = weight.reshape(weight.shape[0], -1, 1, 1)

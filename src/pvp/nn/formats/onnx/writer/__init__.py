@@ -1,0 +1,48 @@
+"""From a net of any format to an ONNX model.
+
+A traced graph holds concrete sizes. To leave batch, height and width free, the net is traced at many sizes
+(`probing`), and whatever differs between the traces is explained by the shapes of tensors (`sizes`). Where
+something cannot be, fewer axes are left free.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import onnx
+
+from pvp.nn.errors import ModelError
+from pvp.nn.formats.onnx.writer import detection, fusing, rules
+from pvp.nn.formats.onnx.writer.exporter import Exporter
+from pvp.nn.formats.onnx.writer.probing import Probes, SizeBound, Tracer
+from pvp.nn.net import Net
+from pvp.nn.ops import Shape
+
+__all__ = ["to_onnx"]
+
+_RULES = {**rules.RULES, **fusing.RULES, **detection.RULES}
+
+
+def to_onnx(net: Net, shapes: Mapping[str, Shape] | None = None) -> onnx.ModelProto:
+    """`shapes` take the place of the inputs' declared ones. They hold for any axis that cannot be free."""
+    tracer = Tracer(net, shapes or {})
+    for free in tracer.choices_of_free_axes():
+        with suppress(SizeBound):
+            return _exported(tracer.probes(free))
+    return _exported(tracer.probes({}))
+
+
+def _exported(probes: Probes) -> onnx.ModelProto:
+    out = Exporter(probes)
+    for step in probes.steps:
+        if step.outputs[0] in out.names:
+            continue  # It became part of an earlier node.
+        if type(step.op) not in _RULES:
+            raise ModelError(
+                f'layer "{step.layer}" cannot be written as ONNX: give it a `lower` method of built-in ops'
+            )
+        out.layer = step.layer
+        _RULES[type(step.op)](out, step)
+        out.sizes.remember(step.outputs)
+    return out.model()
