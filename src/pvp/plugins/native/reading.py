@@ -93,7 +93,7 @@ def _read_array(buffer: Any, at: int) -> Any:
         array = np.ndarray(shape, dtype, memory)
     else:
         array = np.ndarray(shape, dtype, Memory.from_address(data)).copy()
-    array.setflags(False)  # Read-only, which tells a pipeline that it need not make its own copy.
+    array.setflags(write=False)  # This tells a pipeline that it need not make its own copy.
     return array
 
 
