@@ -185,6 +185,19 @@ CASES = {
         (IMAGE, np.array([[0, 0, 0, 12, 10], [1, 2, 4, 8, 6], [1, 4, 4, 4, 4]])),
         oracle="opencv",
     ),
+    "position-sensitive pooling": Case(
+        "PSROIPooling",
+        "psroi_pooling_param { spatial_scale: 0.5 output_dim: 2 group_size: 2 }",
+        ((2, 8, 6, 7), np.array([[0, 0, 0, 12, 10], [1, 2.6, 4, 8, 7], [1, 9, 4, 30, 4]])),
+        oracle="opencv",
+    ),
+    "proposals": Case(
+        "Proposal",
+        "proposal_param { feat_stride: 16 base_size: 16 min_size: 0 ratio: [0.5, 1] scale: [2, 4]"
+        " pre_nms_topn: 100 post_nms_topn: 30 nms_thresh: 0.6 }",
+        (np.abs(noise(1, 8, 6, 7)), noise(1, 16, 6, 7) / 4, np.array([[96, 112, 1]])),
+        oracle="opencv",
+    ),
     "priors": Case(
         "PriorBox",
         "prior_box_param { min_size: 9 max_size: 20 aspect_ratio: [2, 3] clip: true variance: 0.1 }",

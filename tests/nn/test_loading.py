@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from model_files import caffe_input, caffe_layer, noise, tagged, write_caffe, write_ncnn
 
@@ -85,6 +86,21 @@ def test_models_come_from_the_hub(folder, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     net = pvp.nn.load("hf://owner/repo@v2/sub/net.prototxt", "hf://owner/repo/sub/net.caffemodel")
     np.testing.assert_allclose(net.run(np.eye(3))["y"], noise(2, 3).T)
+
+
+def test_external_data_comes_from_the_hub_too(tmp_path, monkeypatch):
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[3] x) => (y) {y = Add(x, w)}'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(3), "w"))
+    (tmp_path / "hub").mkdir()
+    onnx.save(
+        model, tmp_path / "hub/net.onnx", save_as_external_data=True, location="weights", size_threshold=0
+    )
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda _, name, revision: shutil.copy(tmp_path / name, tmp_path)
+    )
+    assert np.array_equal(pvp.nn.load("hf://owner/repo/hub/net.onnx").run(np.zeros(3))["y"], noise(3))
 
 
 @pytest.mark.parametrize(

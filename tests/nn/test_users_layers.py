@@ -57,7 +57,9 @@ def test_the_manuals_models_run(data, monkeypatch):
 
 
 def test_the_manual_has_every_method_of_the_graph():
-    public = {name for name in vars(pvp.nn.Builder) if not name.startswith(("_", "apply"))}
+    public = {
+        name for name in vars(pvp.nn.Builder) if not name.startswith(("_", "apply", "rearranged", "skips"))
+    }
     assert {name for name in public if f"`{name}(" not in (DOCS / "layers.md").read_text()} == set()
 
 

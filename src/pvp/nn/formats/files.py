@@ -25,6 +25,7 @@ _IMPOSTORS = {
     rb"\s*<(!doctype html|html)": "a web page, not the model: download the raw file",
     rb"PK\x03\x04|\x1f\x8b\x08": "an archive: unpack it or, if PyTorch or Keras saved it, export to ONNX",
     rb"\x89HDF\r\n": "an HDF5 file, which pvp does not read: save it as .caffemodel or export to ONNX",
+    rb"\xdd\x85\x76\x00": "ncnn's binary .param, which has no names: give the text one",
     rb"....TFL3": "a TensorFlow Lite model, which pvp does not read: export to ONNX",
 }
 
@@ -39,6 +40,9 @@ def located(location: Location) -> Path:
     for pattern, what in _IMPOSTORS.items():
         if re.match(pattern, head, re.IGNORECASE | re.DOTALL):
             raise ModelError(f"{path} is {what}")
+    if name.startswith("hf://") and path.suffix == ".onnx":
+        for sibling in _external_data(path):
+            _downloaded(f"{name.rpartition('/')[0]}/{sibling}")
     return path
 
 
@@ -54,7 +58,11 @@ def kind_of(path: Path) -> Kind | None:
 
 
 def read_text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+    """Comments come in any encoding, and do not matter."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise ModelError(f"{path} is not UTF-8 text: it is binary, or was saved as UTF-16")
+    return text
 
 
 def _head(path: Path) -> bytes:
@@ -79,3 +87,15 @@ def _downloaded(address: str) -> Path:
         return Path(hf_hub_download(parts[1], parts[3], revision=parts[2]))
     except Exception as error:  # The hub's own, and those of whichever HTTP client it uses.
         raise ModelError(f"cannot fetch {address}: {error}") from None
+
+
+def _external_data(model: Path) -> set[str]:
+    """The files in an ONNX model's folder that hold its weights. Its reader refuses any others."""
+    from pvp.nn.formats.onnx.file import parse
+
+    try:
+        tensors = parse(model).graph.initializer
+    except ModelError:
+        return set()  # Its reader says what is wrong.
+    names = {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}
+    return {name for name in names - {model.name} if not {"..", "/"} & set(Path(name).parts)}

@@ -55,7 +55,9 @@ class Forward(Op):
         if result.ndim != len(shape) or any(n not in (m, UNKNOWN) for m, n in zip(result.shape, shape)):
             raise self._broken(f"shape {show_shape(result.shape)}, but output_shapes is {show_shape(shape)}")
         if result.dtype.kind != declared.dtype.kind:
-            raise self._broken(f"{result.dtype} elements, where {declared.dtype} was expected")
+            raise self._broken(
+                f"{result.dtype} elements, where {declared.dtype} was expected: see output_dtypes"
+            )
         return np.asarray(result, declared.dtype)
 
     def _broken(self, what: str) -> LayerError:

@@ -142,6 +142,7 @@ def test_layers_past_the_outputs_need_not_be_supported(tmp_path):
         (INPUT + CONV + CONV, 'writes "y", which already exists'),
         (INPUT + CONV + caffe_layer("PReLU", "", "y", "z"), 'has no weights for layers "z"'),
         (INPUT + CONV.replace("output: 2", "output: 3"), r"weights are \[2, 3, 1, 1\], where \[3, 3, 1, 1\]"),
+        (caffe_input("x", (1, 2, 2, 3)) + CONV, "weights are for 3 channels, not 2"),
         (INPUT + CONV.replace("false", "true"), "takes 2 blobs, but the weights have 1"),
         (INPUT + CONV.replace("kernel_size", "pad: 2000000000 kernel_size"), "over the limit"),
         (caffe_input("x", (1, 3, 10**9, 10**9)) + CONV, "over the limit"),
@@ -155,3 +156,9 @@ def test_layers_past_the_outputs_need_not_be_supported(tmp_path):
 def test_faults_are_named(tmp_path, text, message):
     with pytest.raises(ModelError, match=message):
         pvp.nn.load(*write_caffe(tmp_path, text, {"y": [WEIGHT]}))
+
+
+def test_a_kernel_on_its_side_is_another_models(tmp_path):
+    text = INPUT + CONV.replace("kernel_size: 1", "kernel_h: 2 kernel_w: 1")
+    with pytest.raises(ModelError, match="would fit"):
+        pvp.nn.load(*write_caffe(tmp_path, text, {"y": [noise(2, 3, 1, 2)]}))

@@ -76,8 +76,6 @@ def _without_weights(
 ) -> tuple[Model, list[CaffeLayer]]:
     table = {**LAYERS, **layers}
     sources = _written_once(net, path)
-    read = {name for layer in sources for name in layer.bottoms if name not in layer.tops}
-    ends = tuple(name for layer in sources for name in layer.tops if name not in read)
     if outputs and set(outputs) <= {name for layer in sources for name in layer.tops}:
         sources = _leading_to(outputs, sources)  # What is not asked for may be unsupported, or lack weights.
     uses = (Use(x.type, x.name, _parameters(x, Layer), len(x.bottoms), len(x.tops)) for x in sources)
@@ -89,7 +87,16 @@ def _without_weights(
         layer.check_input_count(len(source.bottoms))
         calls.append(LayerCall(layer, source.bottoms, source.tops))
     inputs = {name: InputSpec(shape) for name, shape in net.inputs.items()}
-    return Model("caffe", inputs, calls, tuple(outputs) or ends), sources
+    return Model("caffe", inputs, calls, tuple(outputs) or _unread_tops(sources)), sources
+
+
+def _unread_tops(layers: list[CaffeLayer]) -> tuple[str, ...]:
+    unread: dict[str, None] = {}
+    for layer in layers:
+        for name in layer.bottoms:
+            unread.pop(name, None)
+        unread.update(dict.fromkeys(layer.tops))
+    return tuple(unread)
 
 
 def _leading_to(outputs: Sequence[str], layers: list[CaffeLayer]) -> list[CaffeLayer]:

@@ -44,8 +44,9 @@ _SCORING_LAYERS = ("Accuracy", "DetectionEvaluate", "HDF5Output")
 
 
 def read_prototxt(path: Path) -> CaffeNet:
+    text = read_text(path)
     try:
-        return _net(parse(read_text(path)))
+        return _net(parse(text))
     except (ValueError, TypeError) as error:  # Also a value of the wrong kind, such as `min_level: "x"`.
         raise ModelError(f"{path}: {error}") from None
 

@@ -6,10 +6,13 @@ from pvp.nn.formats.caffe.layers import (
     detection,
     normalization,
     recurrent,
+    regions,
     resizing,
     shapes,
     windows,
 )
 from pvp.nn.registry import table_of
 
-LAYERS = table_of(activations, arithmetic, detection, normalization, recurrent, resizing, shapes, windows)
+LAYERS = table_of(
+    activations, arithmetic, detection, normalization, recurrent, regions, resizing, shapes, windows
+)

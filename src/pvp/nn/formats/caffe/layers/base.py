@@ -45,12 +45,12 @@ class Weighted(Layer):
         if len(shapes) != len(self.weights):
             raise ModelError(f"it takes {len(shapes)} blobs, but the weights have {len(self.weights)}")
         for blob, shape in zip(self.weights, shapes):
-            if _without_ones(blob.shape) != _without_ones(shape):
+            if not _same_but_for_padding(blob.shape, shape):
                 raise ShapeError(
                     f"its weights are {show_shape(blob.shape)}, where {show_shape(shape)} would fit"
                 )
         return [blob.reshape(shape) for blob, shape in zip(self.weights, shapes)]
 
 
-def _without_ones(shape: Shape) -> list[int]:
-    return [size for size in shape if size != 1]
+def _same_but_for_padding(a: Shape, b: Shape) -> bool:
+    return a == b if len(a) == len(b) else [n for n in a if n != 1] == [n for n in b if n != 1]

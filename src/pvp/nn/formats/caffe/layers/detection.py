@@ -1,4 +1,4 @@
-"""The layers of SSD and Fast R-CNN."""
+"""The layers of SSD."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from pvp.nn import ops
 from pvp.nn.builder import Builder
 from pvp.nn.formats.caffe.layers.base import Block, numbered
 from pvp.nn.formats.priors import Coding, decoded_boxes, prior_boxes, prior_sizes
@@ -95,15 +94,3 @@ class DetectionOutput(Layer):
         )
         scores = scores.reshape(images, count, self.num_classes)
         return graph.apply(select, graph.clip(boxes, 0, 1) if self.clip else boxes, scores)
-
-
-@layer("ROIPooling")
-class ROIPooling(Layer):
-    pooled_h: PositiveInt
-    pooled_w: PositiveInt
-    spatial_scale: float = 1.0
-
-    def lower(self, graph: Builder, x: Value, regions: Value) -> Value:
-        return graph.apply(
-            ops.RoiPool((self.pooled_h, self.pooled_w), self.spatial_scale), x, regions.reshape(-1, 5)
-        )

@@ -76,6 +76,9 @@ class Convolution(Windowed, Weighted):
 
     def _convolved(self, graph: Builder, x: Value) -> Value:
         window = self.window(x.ndim - 2, self.dilation)
+        if self.group == self.groups(x.shape[1]) and len(stored := self.weights[0].shape) == x.ndim:
+            channels = stored[0] if self.transposed else stored[1] * self.group
+            require(x.shape[1] == channels, f"its weights are for {channels} channels, not {x.shape[1]}")
         return graph.conv(
             x,
             *self.fitted(x),
