@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pvp.conversion import convert
-from pvp.datatypes import DataType, parse_type
+from pvp.datatypes import parse_type
 from pvp.errors import PvpError
 from pvp.plugins.contract import ITEM, REQUIRED, Param, Port
+from pvp.values import InputFile
 
 _ENTRY = re.compile(r"\s*(\w+)\s*:\s*([\w\[\]]+)(\?)?\s*(=\s*)?")
 _SEPARATOR = re.compile(r"\s*(,\s*|$)")
@@ -19,13 +20,16 @@ def parse_ports(text: str) -> tuple[Port, ...]:
     for name, kind, optional, default in _entries(text):
         if default is not REQUIRED:
             raise PvpError(f'The port "{name}" has a default. Write "{name}: {kind}?" to make it optional.')
-        ports.append(Port(name, kind, optional))
+        ports.append(Port(name, ITEM if kind == ITEM.name else parse_type(kind), optional))
     return tuple(ports)
 
 
 def parse_params(text: str) -> tuple[Param, ...]:
     params = []
-    for name, kind, optional, default in _entries(text):
+    for name, type_name, optional, default in _entries(text):
+        kind = InputFile if type_name == "file" else parse_type(type_name)
+        if kind is InputFile and default not in (REQUIRED, None):
+            raise PvpError(f'The file "{name}" has a default, but only a config can say where a file is.')
         if default is REQUIRED:
             params.append(Param(name, kind, None if optional else REQUIRED))
         else:
@@ -33,7 +37,7 @@ def parse_params(text: str) -> tuple[Param, ...]:
     return tuple(params)
 
 
-def _entries(text: str) -> Iterator[tuple[str, DataType, bool, Any]]:
+def _entries(text: str) -> Iterator[tuple[str, str, bool, Any]]:
     position, seen = 0, set()
     while rest := text[position:].strip():
         mistake = PvpError(
@@ -54,4 +58,4 @@ def _entries(text: str) -> Iterator[tuple[str, DataType, bool, Any]]:
             raise PvpError(f'"{name}" is there twice.')
         seen.add(name)
         position = separator.end()
-        yield name, ITEM if kind == ITEM.name else parse_type(kind), bool(optional), default
+        yield name, kind, bool(optional), default
