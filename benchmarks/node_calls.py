@@ -1,0 +1,128 @@
+"""Times one node call in a chain of ten trivial nodes, beside the same chain in a TBB flow graph.
+
+A figure is a whole run, from source to results, divided by the calls in it: the median of several rounds,
+taken in turns. TBB's is the better of its serial and its unlimited nodes. Every chain's results are checked.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import pvp
+from pvp.plugins.native.build import build_plugin
+
+HERE = Path(__file__).resolve().parent
+LENGTH = 10
+TBB = "TBB flow graph, a map"
+
+
+@pvp.node
+def increment(x: int) -> int:
+    return x + 1
+
+
+@pvp.node
+def increment_in_map(bucket: pvp.Json) -> pvp.Json:
+    return {"x": bucket["x"] + 1}
+
+
+def increment_in_bucket(data: pvp.DataBucket, params: pvp.Params) -> pvp.DataBucket:
+    data.set_int("x", data.get_int("x") + 1)
+    return data
+
+
+def chain(func, kind, message, *, declares_ports=False):
+    """A function that times a run of the chain. `message` makes a value that carries a number."""
+    ports = {"data": {"x": kind}, "output": {"x": kind}} if declares_ports else {}
+    nodes = [{"name": "src", "type": "source", "data": {"type": kind}}]
+    nodes += [{"name": f"n{index}", "func": func, **ports} for index in range(LENGTH)]
+    pipeline = pvp.load({"nodes": nodes, "edges": [" -> ".join(node["name"] for node in nodes)]})
+    last = f"n{LENGTH - 1}.{'x' if declares_ports else kind}"
+
+    def seconds(items, threads):
+        messages = [message(number) for number in range(items)]
+        start = time.perf_counter()
+        with pipeline.run(inputs={"src": messages}, workers=threads) as run:
+            results = [result[last] for result in run]
+        elapsed = time.perf_counter() - start
+        assert np.array_equal(results, [message(number + LENGTH) for number in range(items)])
+        return elapsed
+
+    return seconds
+
+
+def python_chains(_folder):
+    return {
+        "Python, typed, an int": chain(increment, "int", int),
+        "Python, typed, a dict": chain(increment_in_map, "json", lambda number: {"x": number}),
+        "Python, DataBucket": chain(increment_in_bucket, "int", int, declares_ports=True),
+    }
+
+
+def native_chains(folder):
+    library = folder / "libtrivial.so"
+    build_plugin([HERE / "trivial_nodes.cpp"], library, opencv=False)
+
+    def native(name, kind, message):
+        return chain({"library": str(library), "name": name}, kind, message, declares_ports=True)
+
+    return {
+        "C++ plug-in, an int": native("increment", "int", int),
+        "C++ plug-in, an image": native("increment_pixel", "image", partial(np.full, (1, 1), dtype=np.int32)),
+    }
+
+
+def tbb_chains(folder):
+    program = folder / "tbb_chain"
+    subprocess.run(["c++", "-std=c++17", "-O2", HERE / "tbb_chain.cpp", "-ltbb", "-o", program], check=True)
+
+    def seconds(items, threads):
+        command = [program, str(LENGTH), str(items), str(threads)]
+        return min(float(subprocess.check_output([*command, nodes])) for nodes in ("serial", "unlimited"))
+
+    return {TBB: seconds}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--items", type=int, default=10_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        chains = {}
+        for make in (tbb_chains, python_chains, native_chains):
+            try:
+                chains |= make(Path(folder))
+            except (OSError, subprocess.CalledProcessError, pvp.PvpError) as error:
+                print(f"Leaving out {make.__name__}, which need g++ and libtbb-dev: {error}", file=sys.stderr)
+        times = {(name, threads): [] for name in chains for threads in arguments.threads}
+        for _ in range(arguments.rounds):
+            for (name, threads), seconds in times.items():
+                seconds.append(chains[name](arguments.items, threads))
+
+    costs = {
+        key: 1e6 * statistics.median(seconds) / arguments.items / LENGTH for key, seconds in times.items()
+    }
+    print("Microseconds for one node call, and their ratio to TBB's:\n")
+    print("| nodes |", *(f"threads {threads} |" for threads in arguments.threads))
+    print("| --- |", *("---: |" for _ in arguments.threads))
+    for name in chains:
+        cells = [f"{costs[name, threads]:.2f}" for threads in arguments.threads]
+        if TBB in chains:
+            ratios = [costs[name, threads] / costs[TBB, threads] for threads in arguments.threads]
+            cells = [f"{cell} ({ratio:.1f}×)" for cell, ratio in zip(cells, ratios)]
+        print(f"| {' | '.join([name, *cells])} |")
+    print()
+
+
+if __name__ == "__main__":
+    main()
