@@ -1,0 +1,29 @@
+# Each target sets up its own virtual environment, and needs only Python 3.11 or later.
+PYTHON ?= python3
+# Arguments for the race, such as RACE="resnet18 --threads 1", and for pytest.
+RACE ?=
+PYTEST ?=
+
+.PHONY: demo test lint bench
+.PRECIOUS: .venv-%/installed
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/demo/demo.py
+
+test: .venv-test/installed
+	.venv-test/bin/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(PYTEST)
+
+lint: .venv-test/installed
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/node_calls.py
+	.venv-bench/bin/python benchmarks/race.py $(RACE)
+
+.venv-%/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
+	touch $@
