@@ -56,7 +56,7 @@ class Node(ctypes.Structure):
 Step = ctypes.CFUNCTYPE(ctypes.c_int, c_void_p)  # Releases the GIL.
 Release = ctypes.PYFUNCTYPE(None, c_void_p)  # Keeps it: freeing takes less time than winning the GIL back.
 
-Memory: Any = ctypes.c_char * sys.maxsize
+Memory: Any = ctypes.c_ubyte * sys.maxsize
 """`Memory.from_address` is a buffer over whatever lies there."""
 
 # One `struct` call is several times faster than setting the fields of a Value, and calls are to be cheap.

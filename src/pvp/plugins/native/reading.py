@@ -23,7 +23,8 @@ from pvp.values import SKIP, Rect, Size
 
 Reader: TypeAlias = Callable[[Any, int], Any]
 
-_WHOLE = Struct(f"{WITH_DIMS[abi.MAX_RANK].format}2Q")  # ..., release, owner
+_ARRAY = Struct(f"=ii16xQq{8 * abi.MAX_RANK}x2Q")  # kind, dtype, data, count, release, owner
+_SHAPES = tuple(Struct(f"={abi.Value.dims.offset - KIND_OFFSET}x{rank}q") for rank in range(abi.MAX_RANK + 1))
 _RELEASE_FROM_KIND = abi.Value.release.offset - KIND_OFFSET
 _NOTHING = ctypes.c_double()  # Where an empty array lies.
 _release_function = cache(abi.Release)
@@ -45,10 +46,9 @@ class Adopted(Memory):  # type: ignore[misc]
 def reader_for(wanted: DataType) -> Reader:
     """The reader of a type's values, and of skips. It raises ValueError for those of another type."""
     readers: dict[int, Reader] = {abi.SKIP: lambda buffer, at: SKIP, **_READERS_BY_TYPE.get(wanted.name, {})}
-    unpack = NUMBER.unpack_from
 
     def read(buffer: Any, at: int) -> Any:
-        kind = unpack(buffer, at)[0]
+        kind = buffer[at]  # Its low byte.
         if kind in readers:
             return readers[kind](buffer, at)
         if kind == abi.UNSET:
@@ -77,23 +77,22 @@ def _read_json_text(buffer: Any, at: int) -> Any:
 
 
 def _read_array(buffer: Any, at: int) -> Any:
-    fields = _WHOLE.unpack_from(buffer, at)
-    data, rank, release = fields[4], fields[5], fields[-2]
-    if fields[0] == abi.IMAGE and rank not in (2, 3):
+    kind, code, data, rank, release, owner = _ARRAY.unpack_from(buffer, at)
+    if kind == abi.IMAGE and rank not in (2, 3):
         raise ValueError(f"has {rank} axes, but an image has 2 or 3")
-    shape, dtype = fields[6 : 6 + rank], abi.DTYPES[fields[1]]
+    shape, dtype = _SHAPES[rank].unpack_from(buffer, at), abi.DTYPES[code]
     if not data:
         if 0 not in shape:
             raise ValueError("has no data")
         data = ctypes.addressof(_NOTHING)
     if release:
         memory = Adopted.from_address(data)
-        memory.release, memory.owner = _release_function(release), fields[-1]
+        memory.release, memory.owner = _release_function(release), owner
         POINTER.pack_into(buffer, at + _RELEASE_FROM_KIND, 0)
-        array = np.ndarray(shape, dtype, memory)
+        array: Any = np.ndarray(shape, dtype, memory)
     else:
         array = np.ndarray(shape, dtype, Memory.from_address(data)).copy()
-    array.setflags(write=False)  # This tells a pipeline that it need not make its own copy.
+    array.setflags(False)  # Read-only, which tells a pipeline that it need not make its own copy.
     return array
 
 
@@ -126,8 +125,8 @@ _JSON_READERS: dict[int, Reader] = {
     abi.BOOL: lambda buffer, at: bool(NUMBER.unpack_from(buffer, at)[2]),
     abi.INT: lambda buffer, at: NUMBER.unpack_from(buffer, at)[2],
     abi.FLOAT: lambda buffer, at: NUMBER.unpack_from(buffer, at)[3],
-    abi.SIZE: lambda buffer, at: Size(*WITH_DIMS[2].unpack_from(buffer, at)[6:]),
-    abi.RECT: lambda buffer, at: Rect(*WITH_DIMS[4].unpack_from(buffer, at)[6:]),
+    abi.SIZE: lambda buffer, at: Size(*_SHAPES[2].unpack_from(buffer, at)),
+    abi.RECT: lambda buffer, at: Rect(*_SHAPES[4].unpack_from(buffer, at)),
     abi.STRING: _read_string,
     abi.JSON_TEXT: _read_json_text,
 }
