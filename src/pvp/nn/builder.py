@@ -29,8 +29,9 @@ Padding = int | Sequence[int | Sequence[int]]
 class Builder:
     """Operands may be values, arrays or numbers. Ops on constants alone are computed on the spot."""
 
-    def __init__(self, *, skips_no_ops: bool = True) -> None:
-        self.skips_no_ops = skips_no_ops  # Without this, graphs for different sizes have the same nodes.
+    def __init__(self, *, skips_no_ops: bool = True, folds_sizes: bool = True) -> None:
+        # Converting turns these off, so that graphs for different sizes differ in little but their sizes.
+        self.skips_no_ops, self.folds_sizes = skips_no_ops, folds_sizes
         self.nodes: list[Node] = []
         self.layer = ""
 
@@ -46,6 +47,20 @@ class Builder:
     def arange(self, count: int) -> Value:
         _check_size(TensorType((count,), np.dtype(np.int64)))
         return self.constant(np.arange(count, dtype=np.int64))
+
+    def measure(self, size: int) -> Value:
+        """A size as a float32. What is computed from it follows the input's size in a converted model too."""
+        if self.folds_sizes:
+            return self.constant(size, np.float32)
+        result = Value(self, TensorType(()))
+        self.nodes.append(
+            Node(ops.Cast(result.dtype), (self.constant(size, np.int64),), (result,), self.layer)
+        )
+        return result
+
+    def positions(self, count: int) -> Value:
+        """0, 1, ... in float32, for a count that follows the input's size as with `measure`."""
+        return self.apply(ops.CumSum(0), self.broadcast_to(self.measure(1), [count])) - 1
 
     def apply(self, op: Op, *operands: Operand) -> Value:
         (result,) = self.apply_many(op, *operands)

@@ -14,6 +14,7 @@ from pvp.nn.formats.onnx.layers import LAYERS
 from pvp.nn.formats.onnx.layers.base import Operator
 from pvp.nn.formats.onnx.layers.control import Body
 from pvp.nn.formats.onnx.layers.elementwise import ToHalf
+from pvp.nn.formats.onnx.layers.sequences import without_sequences
 from pvp.nn.formats.onnx.schema import pb
 from pvp.nn.formats.onnx.tensors import computed_type, to_array
 from pvp.nn.layer import Layer, LayerTable
@@ -83,8 +84,9 @@ class _Reader:
         constants = {scope.prefix + x.name: to_array(x, self.path) for x in graph.initializer}
         scope = replace(scope, weights={**scope.weights, **constants})
         inputs = tuple(name for name in scope.names(x.name for x in graph.input) if name not in constants)
-        layers = _in_order(list(self.calls(graph.node, scope)), {*inputs, *constants})
-        return Body(inputs, layers, scope.names(x.name for x in graph.output), constants)
+        outputs = scope.names(x.name for x in graph.output)
+        layers = list(without_sequences(list(self.calls(graph.node, scope)), outputs))
+        return Body(inputs, _in_order(layers, {*inputs, *constants}), outputs, constants)
 
     def calls(self, nodes: Iterable[pb.NodeProto], scope: _Scope) -> Iterator[LayerCall]:
         for node in nodes:

@@ -14,8 +14,9 @@ from pvp.nn.ops import FLOAT32, Array
 from pvp.nn.ops.base import show_shape
 
 REFUSED_TYPES = (
-    "Strings, complex numbers, types of fewer than 8 bits, 8-bit floats, sparse tensors, maps, optionals and"
-    " sequences are refused. So are bfloat16 outputs. float16 and bfloat16 are computed in float32."
+    "Refused everywhere: strings, complex numbers, types of fewer than 8 bits, 8-bit floats, sparse tensors,"
+    " inputs and outputs that are not tensors, and bfloat16 outputs."
+    " Otherwise float16 and bfloat16 are computed in float32."
 )
 
 _T = pb.TensorProto

@@ -12,6 +12,7 @@ from pvp.nn.formats.onnx.layers import (
     recurrent,
     reductions,
     sampling,
+    sequences,
     shapes,
     windows,
 )
@@ -29,6 +30,7 @@ LAYERS = table_of(
     recurrent,
     reductions,
     sampling,
+    sequences,
     shapes,
     windows,
 )

@@ -50,6 +50,8 @@ class Unary(Operator):
 @onnx(*_BINARY)
 class Binary(Operator):
     def lower(self, graph: Builder, a: Value, b: Value) -> Value:
+        if self.layer_type == "PRelu" and self.opset < 7:
+            b = graph.per_channel(a, b)
         return graph.elementwise(_BINARY[self.layer_type], a, b)
 
 

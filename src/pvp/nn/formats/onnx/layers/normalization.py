@@ -33,11 +33,10 @@ class _Standardizing(Operator):
 
 @onnx("BatchNormalization")
 class BatchNormalization(Operator):
-    refuses = "Training mode, and `spatial = 0`."
-    ignored = frozenset({"momentum", "is_test"})
+    refuses = "Training mode."
+    ignored = frozenset({"momentum", "is_test", "spatial"})  # The statistics' shape tells the last.
 
     epsilon: float = 1e-5
-    spatial: Literal[1] = 1
     training_mode: Literal[0] = 0
 
     def lower(
@@ -45,7 +44,9 @@ class BatchNormalization(Operator):
     ) -> Value:
         factor = scale / graph.sqrt(variance + self.epsilon).astype(scale.dtype)
         shift = bias - mean.astype(scale.dtype) * factor
-        return x * graph.per_channel(x, factor) + graph.per_channel(x, shift)
+        if factor.ndim == 1:
+            factor, shift = graph.per_channel(x, factor), graph.per_channel(x, shift)
+        return x * factor + shift
 
 
 @onnx("InstanceNormalization")

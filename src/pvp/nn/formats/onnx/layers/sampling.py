@@ -72,16 +72,17 @@ class Resize(Operator):
         factors = tuple(dict(zip(axes, ratios)).get(axis, 1.0) for axis in range(x.ndim))
         if not math.prod(shape):
             return graph.constant(np.empty(shape, x.dtype))
-        if early:
-            op = ops.Resize(
-                shape, factors, _MODES[self.mode], "asymmetric", "ceil" if min(factors) < 1 else "floor"
-            )
-        else:
+        if not early:
             sampling = self.coordinate_transformation_mode, self.nearest_mode, self.cubic_coeff_a
             op = ops.Resize(
                 shape, factors, _MODES[self.mode], *sampling, self.exclude_outside, self.antialias
             )
-        return graph.apply(op, x)
+            return graph.apply(op, x)
+        if self.mode == "nearest" and min(factors) < 1:  # Positions round up on axes that shrink.
+            shrunk = tuple(map(min, shape, x.shape)), tuple(min(factor, 1) for factor in factors)
+            x = graph.apply(ops.Resize(*shrunk, "nearest", "asymmetric", "ceil"), x)
+            factors = tuple(max(factor, 1) for factor in factors)
+        return graph.apply(ops.Resize(shape, factors, _MODES[self.mode], "asymmetric", "floor"), x)
 
     def _to_sizes(self, old: list[int], new: list[int]) -> tuple[list[int], list[float]]:
         require(len(new) == len(old) and min(new) >= 0, f"{new} are not sizes for {len(old)} axes")

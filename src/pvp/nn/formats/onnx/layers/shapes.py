@@ -19,11 +19,9 @@ class Reshape(Operator):
     allowzero: bool = False
 
     def lower(self, graph: Builder, x: Value, shape: Value) -> Value:
-        sizes = integers(shape)
         copied = () if self.allowzero else x.shape
-        return x.reshape(
-            [copied[i] if size == 0 and i < len(copied) else size for i, size in enumerate(sizes)]
-        )
+        sizes = [copied[i] if n == 0 and i < len(copied) else n for i, n in enumerate(integers(shape))]
+        return x.reshape(sizes)
 
 
 @onnx("Flatten")

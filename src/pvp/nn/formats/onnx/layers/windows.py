@@ -90,7 +90,11 @@ class AveragePool(_Pooling):
     count_include_pad: bool = False
 
     def lower(self, graph: Builder, x: Value) -> Value:
-        return graph.apply(self.pool("average", x, self.count_include_pad), x)
+        pool = self.pool("average", x, self.count_include_pad)
+        if pool.count_pads and max(pool.window.dilations) > 1:
+            # Only here does the standard count the overhang. Otherwise it is left out, as PyTorch does.
+            pool = replace(pool, window=pool.full_window(x.shape[2:]), ceil=False)
+        return graph.apply(pool, x)
 
 
 @onnx("LpPool")

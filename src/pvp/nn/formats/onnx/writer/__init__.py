@@ -36,13 +36,11 @@ def to_onnx(net: Net, shapes: Mapping[str, Shape] | None = None) -> onnx.ModelPr
 def _exported(probes: Probes) -> onnx.ModelProto:
     out = Exporter(probes)
     for step in probes.steps:
-        if step.outputs[0] in out.names:
-            continue  # It became part of an earlier node.
         if type(step.op) not in _RULES:
-            raise ModelError(
-                f'layer "{step.layer}" cannot be written as ONNX: give it a `lower` method of built-in ops'
-            )
-        out.layer = step.layer
-        _RULES[type(step.op)](out, step)
-        out.sizes.remember(step.outputs)
+            problem = f'layer "{step.layer}" cannot be written as ONNX, since it runs in NumPy'
+            raise ModelError(f"{problem}: give it a `lower` method of built-in ops")
+        if step.outputs[0] not in out.names:  # Or else it is part of an earlier node.
+            out.layer = step.layer
+            _RULES[type(step.op)](out, step)
+        out.sizes.remember(x for x in step.outputs if out.names[x])
     return out.model()

@@ -7,7 +7,6 @@ minus infinity, so no size depends on the data until the rows are picked at the 
 from __future__ import annotations
 
 import numpy as np
-from onnx import numpy_helper
 
 from pvp.nn.errors import ModelError
 from pvp.nn.formats.onnx.writer.exporter import Exporter, Rules
@@ -77,10 +76,12 @@ def _suppressed(out: Exporter, op: SelectDetections, boxes: str, scores: str, pe
     grouped = out.node("Reshape", scores, out.node("Concat", [-1, 1], rivals, axis=0))
     settings = np.array([op.overlap], np.float32), np.array([op.threshold], np.float32)
     kept = out.node("NonMaxSuppression", boxes, grouped, rivals, *settings)
-    none = out.node(
-        "ConstantOfShape", out.node("Shape", grouped), value=numpy_helper.from_array(np.array([_OUT]))
+    group, rank = (out.node("Gather", kept, [column], axis=1) for column in (0, 2))
+    places = out.node("Reshape", out.node("Add", out.node("Mul", group, rivals), rank), [-1])
+    flat = out.node("Reshape", scores, [-1])
+    survivors = out.node(
+        "ScatterElements", out.node("Min", flat, _OUT), places, out.node("Gather", flat, places)
     )
-    survivors = out.node("ScatterND", none, kept, out.node("GatherND", grouped, kept))
     return out.node("Reshape", survivors, out.node("Shape", by_image))
 
 

@@ -13,11 +13,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pvp.nn.errors import ModelError
-from pvp.nn.formats.onnx.writer.probing import Probes, SizeBound, Step, Tensor
+from pvp.nn.formats.onnx.writer.probing import Probes, SizeBound, Step, Tensor, unrepeated
 from pvp.nn.formats.onnx.writer.sizes import Formula, KnownSizes, Sizes, is_fixed
 from pvp.nn.ops import UNKNOWN, Array
 
-OPSET = 22  # The first in which `ceil_mode` is defined as Caffe and PyTorch compute it.
+OPSET = 20
 IR_VERSION = 10
 MAX_WEIGHT_BYTES = 2_000_000_000  # Protobuf's limit, less room for the graph.
 
@@ -28,6 +28,7 @@ Input = Tensor | str | Array | np.generic | int | Sequence[int]
 class Exporter:
     def __init__(self, probes: Probes) -> None:
         self.probes, self.layer, self.sizes = probes, "", KnownSizes()
+        self.opset = OPSET
         self.names = {tensor: name for name, tensor in probes.inputs.items()}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[object, tuple[str, Array]] = {}
@@ -93,7 +94,7 @@ class Exporter:
         return helper.make_model(
             graph,
             ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid("", self.opset)],
             producer_name="pvp",
             producer_version=version("pvp-vision"),
         )
@@ -137,7 +138,12 @@ class Exporter:
         return self._constants[key][0]
 
     def _from_shapes(self, x: Tensor) -> str:
-        """A small constant that differs between probes, as the result of shape arithmetic does."""
+        """A constant that differs between probes: one that is repeated to fit, or shape arithmetic."""
+        if not is_fixed(x.shapes):
+            cores = [unrepeated(value.numpy()) for value in x.values]
+            if not all(np.array_equal(core, cores[0]) for core in cores):
+                raise SizeBound
+            return self.node("Expand", cores[0], self.integers(list(zip(*x.shapes))))
         table = np.array([value.numpy().ravel() for value in x.values])
         if not np.isfinite(table).all() or (table % 1).any():
             raise SizeBound

@@ -124,7 +124,7 @@ def _elementwise(out: Exporter, step: Step) -> None:
     if _batch_norm(out, step) or _activation(out, step):
         return
     inputs, one = step.inputs, np.ones((), step.outputs[0].first.dtype)
-    match step.op.function:
+    match step.fixed_op.function:
         case "expm1":
             out.write(step, "Sub", out.node("Exp", *inputs), one)
         case "log1p":

@@ -23,6 +23,7 @@ from pvp.nn.trace import fold_constant_layers, needed_layers
 _STRIDE = 64
 _COARSE_PROBES = 8
 _FINE_PROBES = 32  # One for each remainder, to tell apart the ways in which sizes are rounded.
+_FAR = 2048
 _LARGEST_VARYING_CONSTANT = 8
 _FREE_ROLES = (("batch", "height", "width"), ("height", "width"), ("batch", "width"), ("batch",), ("width",))
 
@@ -93,7 +94,6 @@ class Tracer:
         self.net, self.shapes = net, _working_shapes(net, shapes)
         layers = needed_layers(net.model.layers, net.outputs)
         self.layers, self.constants = fold_constant_layers(layers, net.model.constants)
-        self.base = self._trace(self.shapes)
 
     def choices_of_free_axes(self) -> Iterator[FreeAxes]:
         """From the most freedom to the least. Inputs vary on their own, or else together."""
@@ -107,11 +107,15 @@ class Tracer:
             yield free
 
     def probes(self, free: FreeAxes) -> Probes:
-        graph, blobs = self.base
+        spatial = any(not symbol.endswith("batch") for symbol in free.values())
+        try:
+            graph, blobs = self._trace(self.shapes, spatial)
+        except NotYetKnown:  # A layer wants the contents of something that follows from the size.
+            raise SizeBound from None
         graphs = [graph]
-        for shapes, must_work in self._varied_shapes(free) if free else ():
+        for shapes, must_work in self._varied_shapes(free, spatial) if free else ():
             try:
-                other = self._trace(shapes)[0]
+                other = self._trace(shapes, spatial)[0]
             except (Exception, NotYetKnown):  # Users' layers may refuse a size in any way.
                 if must_work:
                     raise SizeBound from None
@@ -128,28 +132,28 @@ class Tracer:
         last = len(shape) - 1 - channels_last
         return [*batch, *([(last - 1, "height")] if len(shape) - len(batch) > 2 else []), (last, "width")]
 
-    def _varied_shapes(self, free: FreeAxes) -> Iterator[tuple[dict[str, Shape], bool]]:
+    def _varied_shapes(self, free: FreeAxes, spatial: bool) -> Iterator[tuple[dict[str, Shape], bool]]:
         shuffle, sizes = random.Random(0).sample, dict[tuple[str, int], list[int]]()
         for (name, axis), symbol in free.items():
             base = self.shapes[name][axis]
             if symbol.endswith("batch"):
-                row = [*shuffle(range(1, 9), _COARSE_PROBES), *shuffle([1, 2, 3, 4] * 9, _FINE_PROBES + 1)]
+                row = [*shuffle(range(1, 9), _COARSE_PROBES), *shuffle([1, 2, 3, 4] * 9, _FINE_PROBES + 2)]
             else:
                 coarse = [_STRIDE * count for count in shuffle(range(_COARSE_PROBES), _COARSE_PROBES)]
                 row = [
-                    base + more for more in (*coarse, *shuffle(range(_FINE_PROBES), _FINE_PROBES), -base // 2)
+                    base + more
+                    for more in (*coarse, *shuffle(range(_FINE_PROBES), _FINE_PROBES), -base // 2, _FAR)
                 ]
             sizes[name, axis] = next((sizes[x] for x in sizes if free[x] == symbol), row)
-        spatial = any(not symbol.endswith("batch") for symbol in free.values())
-        for index in range(_COARSE_PROBES + spatial * (_FINE_PROBES + 1)):
+        for index in range(_COARSE_PROBES + spatial * (_FINE_PROBES + 2)):
             shapes = {
                 name: tuple(sizes[name, i][index] if (name, i) in free else n for i, n in enumerate(shape))
                 for name, shape in self.shapes.items()
             }
             yield shapes, index < _COARSE_PROBES
 
-    def _trace(self, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[Value, str]]:
-        builder = Builder(skips_no_ops=False)
+    def _trace(self, shapes: Mapping[str, Shape], spatial: bool) -> tuple[Graph, dict[Value, str]]:
+        builder = Builder(skips_no_ops=False, folds_sizes=not spatial)
         inputs = {
             name: Value(builder, TensorType(shapes[name], x.dtype)) for name, x in self.net.inputs.items()
         }
@@ -191,13 +195,23 @@ def _same(a: Array, b: Array) -> bool:
     return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b, equal_nan=True)
 
 
+def unrepeated(array: Array) -> Array:
+    """The least that broadcasts to `array`, such as one image's class token or initial state."""
+    for axis in range(array.ndim):
+        first = array[*[slice(None)] * axis, :1]
+        array = first if (array == first).all() else array
+    return array
+
+
 def _check_alike(graph: Graph, other: Graph) -> None:
     twins = dict(zip(graph.inputs.values(), other.inputs.values()))
 
     def alike(a: Value, b: Value) -> bool:
         if a.constant is None or b.constant is None:
             return twins.get(a) is b and a.ndim == b.ndim
-        return a.type == b.type and (a.size <= _LARGEST_VARYING_CONSTANT or _same(a.constant, b.constant))
+        if a.type == b.type and (a.size <= _LARGEST_VARYING_CONSTANT or _same(a.constant, b.constant)):
+            return True
+        return _same(unrepeated(a.constant), unrepeated(b.constant))
 
     if len(graph.nodes) != len(other.nodes):
         raise SizeBound

@@ -35,15 +35,18 @@ def window_attributes(step: Step, windows: list[ops.Window]) -> dict[str, Any]:
     raise SizeBound
 
 
-def _pool_attributes(step: Step, pools: list[ops.Pool]) -> dict[str, Any]:
+def _pool_attributes(out: Exporter, step: Step, pools: list[ops.Pool]) -> dict[str, Any]:
     if not is_fixed([(pool.ceil, pool.count_pads) for pool in pools]):
         raise SizeBound
-    ceil = pools[0].ceil and max(pools[0].window.strides) > 1
+    window = pools[0].window
+    ceil = pools[0].ceil and max(window.strides) > 1
+    if ceil and any(pad[1] + s > e for pad, s, e in zip(window.pads, window.strides, window.extents)):
+        out.opset = 22  # The first that drops a window which starts past the input's end.
     return {"ceil_mode": ceil, **window_attributes(step, [pool.window for pool in pools])}
 
 
 def _pool(out: Exporter, step: Step) -> None:
-    attributes = _pool_attributes(step, step.ops)
+    attributes = _pool_attributes(out, step, step.ops)
     if step.op.kind == "max":
         out.write(step, "MaxPool", *step.inputs, **attributes)
     else:
@@ -51,7 +54,9 @@ def _pool(out: Exporter, step: Step) -> None:
 
 
 def _arg_max_pool(out: Exporter, step: Step) -> None:
-    _, places = out.nodes("MaxPool", 2, *step.inputs, **_pool_attributes(step, [op.pool for op in step.ops]))
+    _, places = out.nodes(
+        "MaxPool", 2, *step.inputs, **_pool_attributes(out, step, [op.pool for op in step.ops])
+    )
     out.write(step, "Mod", places, out.node("ReduceProd", out.node("Shape", *step.inputs, start=2)))
 
 
@@ -202,6 +207,15 @@ def _grid_sample(out: Exporter, step: Step) -> None:
     )
 
 
+def _at(operator: str, attributes: Callable[[Any], dict[str, Any]]) -> Callable[[Exporter, Step], None]:
+    def rule(out: Exporter, step: Step) -> None:
+        x, indices, *updates = step.inputs
+        wide = indices if indices.first.dtype == np.int64 else out.cast(indices, np.int64)
+        out.write(step, operator, x, wide, *updates, **attributes(step.fixed_op))
+
+    return rule
+
+
 def _as(operator: str, attributes: Callable[[Any], dict[str, Any]]) -> Callable[[Exporter, Step], None]:
     return lambda out, step: out.write(step, operator, *step.inputs, **attributes(step.fixed_op))
 
@@ -235,12 +249,12 @@ RULES: Rules = {
     ops.RoiAlign: _as("RoiAlign", _roi_align),
     ops.RoiPool: _as("MaxRoiPool", lambda op: {"pooled_shape": op.size, "spatial_scale": float(op.scale)}),
     ops.ScatterAlong: _as("ScatterElements", lambda op: {"axis": op.axis, "reduction": op.combining}),
-    ops.ScatterAt: _as("ScatterND", lambda op: {"reduction": op.combining}),
+    ops.ScatterAt: _at("ScatterND", lambda op: {"reduction": op.combining}),
     ops.Slice: _slice,
     ops.Softmax: _as("Softmax", lambda op: {"axis": op.axis}),
     ops.Take: _as("Gather", lambda op: {"axis": op.axis}),
     ops.TakeAlong: _as("GatherElements", lambda op: {"axis": op.axis}),
-    ops.TakeAt: _as("GatherND", lambda op: {"batch_dims": op.batch_axes}),
+    ops.TakeAt: _at("GatherND", lambda op: {"batch_dims": op.batch_axes}),
     ops.TopK: _top_k,
     ops.Transpose: _as("Transpose", lambda op: {"perm": op.axes}),
 }

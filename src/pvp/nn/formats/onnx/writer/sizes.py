@@ -46,7 +46,8 @@ class KnownSizes:
         self.axes: dict[Sizes, Axis] = {}
 
     def remember(self, tensors: Iterable[Tensor]) -> None:
-        self.axes |= _varying_axes(tensors)
+        for sizes, axis in _varying_axes(tensors).items():
+            self.axes.setdefault(sizes, axis)
 
     def formula(self, wanted: Sizes, near: Sequence[Tensor]) -> Formula:
         """The simplest that holds in every probe, preferring the axes of the `near` tensors."""
