@@ -28,23 +28,27 @@ def prior_sizes(smallest: Sequence[float], largest: Sequence[float], ratios: Seq
 
 
 def prior_boxes(
+    graph: Builder,
     sizes: Array,
     variances: Sequence[float],
     cells: Shape,
-    image: Sequence[float],
+    image: Sequence[int],
     steps: Sequence[float],
     offset: float,
     clip: bool,
-) -> Array:
+) -> Value:
     """Two rows: corners as fractions of the image, and their variances. Pairs are (height, width)."""
-    ys, xs = ((np.arange(n) + offset) * (step or size / n) for n, size, step in zip(cells, image, steps))
-    centres = np.stack(np.meshgrid(xs, ys), axis=-1)[:, :, None]
-    rows = np.empty((2, *cells, len(sizes), 4), np.float32)
-    rows[0, ..., :2], rows[0, ..., 2:] = ((centres + side) / image[::-1] for side in (-sizes / 2, sizes / 2))
-    rows[1] = variances
-    if clip:
-        rows[0].clip(0, 1, out=rows[0])
-    return rows.reshape(2, -1)
+    lows_and_highs = []
+    for count, size, step, sides in zip(cells, map(graph.measure, image), steps, sizes.T[::-1]):
+        centres = (graph.positions(count) + offset) * (step or size / graph.measure(count))
+        lows_and_highs.append((centres[:, None, None] + np.outer(sides, [-0.5, 0.5])) / size)
+    ys, xs = (graph.clip(ends, 0, 1) if clip else ends for ends in lows_and_highs)
+    grid = (*cells, len(sizes), 2)
+    corners = graph.stack([graph.broadcast_to(xs, grid), graph.broadcast_to(ys[:, None], grid)], -1).reshape(
+        -1, 4
+    )
+    spreads = graph.broadcast_to(graph.measure(1) * variances, corners.shape)
+    return graph.stack([corners, spreads]).reshape(2, -1)
 
 
 def decoded_boxes(

@@ -42,12 +42,14 @@ class PriorBox(Layer):
                 ratios += [ratio, 1 / ratio] if self.flip else [ratio]
         self.sizes = prior_sizes([*map(int, self.min_size)], [*map(int, self.max_size)], ratios[1:])
 
-    def lower(self, graph: Builder, features: Value, image: Value) -> Array:
+    def lower(self, graph: Builder, features: Value, image: Value) -> Value:
         require(features.ndim == image.ndim == 4, "both inputs must have 4 axes")
         extent = [side or self.img_size or n for side, n in zip((self.img_h, self.img_w), image.shape[2:])]
         steps = self.step_h or self.step, self.step_w or self.step
         cells = features.shape[2:]
-        return prior_boxes(self.sizes, self.variance, cells, extent, steps, self.offset, self.clip)[None]
+        return prior_boxes(graph, self.sizes, self.variance, cells, extent, steps, self.offset, self.clip)[
+            None
+        ]
 
 
 class Suppression(Block):

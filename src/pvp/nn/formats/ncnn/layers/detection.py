@@ -38,12 +38,13 @@ class PriorBox(Layer):
     step_mmdetection: Literal[0] = 0
     center_mmdetection: Literal[0] = 0
 
-    def lower(self, graph: Builder, features: Value, image: Value | None = None) -> Array:
+    def lower(self, graph: Builder, features: Value, image: Value | None = None) -> Value:
         ratios = [each for ratio in self.aspect_ratios for each in (ratio, 1 / ratio)[: 1 + self.flip]]
         seen = (0, 0) if image is None else image.shape[-2:]
         extent = [size if size > 0 else n for size, n in zip((self.image_height, self.image_width), seen)]
         check(all(extent), "it needs an image size, or the image as a second input")
         return prior_boxes(
+            graph,
             prior_sizes(self.min_sizes, self.max_sizes, ratios),
             (self.variance_x, self.variance_y, self.variance_w, self.variance_h),
             features.shape[-2:],
