@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from types import UnionType
+from types import GenericAlias, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import numpy as np
@@ -47,7 +47,7 @@ def convert(value: Any, wanted: Any, folder: Path = Path(), files: set[Path] | N
     annotation = annotation_of(wanted) if isinstance(wanted, DataType) else wanted
     context = {"folder": folder, "files": set() if files is None else files}
     try:
-        return _adapter(annotation).validate_python(value, context=context)
+        return _adapter(annotation).validate_python((value,), context=context)[0]
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise PvpError(f"{reprlib.repr(value)} will not do: {reason[0].lower()}{reason[1:]}.") from None
@@ -55,7 +55,9 @@ def convert(value: Any, wanted: Any, folder: Path = Path(), files: set[Path] | N
 
 @cache
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(_prepared(annotation), config=ConfigDict(arbitrary_types_allowed=True))
+    """For a tuple of one, since pydantic takes no config for a bare dataclass or model."""
+    wrapped: Any = GenericAlias(tuple, _prepared(annotation))
+    return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
 
 
 def _prepared(annotation: Any) -> Any:
@@ -64,7 +66,8 @@ def _prepared(annotation: Any) -> Any:
     if annotation in _PREPARE:
         return Annotated[annotation, BeforeValidator(_PREPARE[annotation])]
     if origin is Annotated:
-        return Annotated[_prepared(arguments[0]), *arguments[1:]]
+        ours = [marked for marked in (Image, Tensor, InputFile) if get_args(marked) == arguments[:2]]
+        return Annotated[_prepared(ours[0] if ours else arguments[0]), *arguments[1:]]
     if origin in (Union, UnionType):
         return Union[*map(_prepared, arguments)]
     if origin in (list, tuple, dict, Sequence):

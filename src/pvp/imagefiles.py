@@ -23,15 +23,30 @@ READABLE = frozenset({*WRITABLE, ".jpe", ".jfif", ".jp2", ".avif", ".gif", ".pbm
 
 def read_image(path: Path, *, unchanged: bool = False) -> Image:
     """An upright image: 8-bit BGR, or with the file's own depth and channels."""
-    data = path.read_bytes()  # For half a JPEG, imread returns an image where imdecode refuses.
-    flags = cv2.IMREAD_COLOR
-    if unchanged:  # IMREAD_UNCHANGED ignores EXIF rotation, and a JPEG has no alpha to lose without it.
-        is_jpeg = data.startswith(b"\xff\xd8")
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR if is_jpeg else cv2.IMREAD_UNCHANGED
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
+    data = np.frombuffer(path.read_bytes(), np.uint8)  # Of half a JPEG, imread makes an image; imdecode none.
+    image = None
+    if data.size and unchanged:
+        image, kinds, blocks = cv2.imdecodeWithMetadata(data, flags=cv2.IMREAD_UNCHANGED)
+        for kind, block in zip(kinds, blocks):
+            if kind == cv2.IMAGE_METADATA_EXIF and image is not None:
+                image = _upright(image, block)
+    elif data.size:
+        image = cv2.imdecode(data, cv2.IMREAD_COLOR)
     if image is None:
         raise PvpError(f'"{path}" cannot be decoded. It is cut off, damaged or not an image.')
     return image
+
+
+def _upright(image: Image, exif: Image) -> Image:
+    """IMREAD_UNCHANGED ignores EXIF. So see how OpenCV turns six pixels with this EXIF, and do the same."""
+    probe = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    _, encoded = cv2.imencodeWithMetadata(".png", probe, [cv2.IMAGE_METADATA_EXIF], [exif])
+    turned = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE)
+    assert turned is not None
+    if turned.shape != probe.shape:
+        image = image.swapaxes(0, 1)
+    down, across = (1 if turned[0, 0] < neighbour else -1 for neighbour in (turned[1, 0], turned[0, 1]))
+    return np.ascontiguousarray(image[::down, ::across])
 
 
 def fits(image: Image, suffix: str) -> bool:

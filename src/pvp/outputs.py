@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import os
+import re
 import secrets
 import threading
 import time
@@ -20,6 +21,9 @@ from numpy.typing import NDArray
 from pvp.errors import PvpError
 from pvp.paths import expand
 from pvp.values import Item
+
+EARLIER_RUN = re.compile(r"(^|/)runs/\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
+"""Found in the path of whatever a run wrote to its default folder."""
 
 
 class OutputFolder:

@@ -21,7 +21,14 @@ app = typer.Typer(
 app.command()(run)
 app.command()(check)
 app.command()(nodes)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(build)
+# The compiler's flags pass through, and -h must not be found inside one such as -pthread.
+app.command(
+    context_settings={
+        "allow_extra_args": True,
+        "ignore_unknown_options": True,
+        "help_option_names": ["--help"],
+    }
+)(build)
 
 
 def main() -> None:

@@ -15,7 +15,8 @@ def check(config: ConfigArgument, settings: SetOption = None) -> None:
     """Report every problem in a config, or show its resolved graph."""
     stdout = reserve_stdout()
     pipeline = load_pipeline(config, settings)
-    streams, graph = pipeline.streams(), pipeline.graph
+    graph = pipeline.graph
+    streams = [] if any(source.of_subgraph for source in graph.sources) else pipeline.streams()
     lines = [f"{source.end}: source of {source.type}" for source in graph.sources]
     lines += _describe(graph.nodes)
     lines.append(f"Results: {', '.join(graph.results) or 'none'}")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, reserve_stdout
+from pvp.errors import PvpError
 
 if TYPE_CHECKING:
     from pvp.pipeline.run import Run
@@ -34,16 +35,16 @@ def run(
 ) -> None:
     """Run a pipeline, printing a line of JSON for each item."""
     from pvp.pipeline.loading import NEW_FOLDER
-    from pvp.pipeline.run import RunError
 
     stdout = reserve_stdout()
     running = load_pipeline(config, settings).run(workers=workers, out=out or NEW_FOLDER, overwrite=overwrite)
     try:
-        with running, _progress(running, stdout) as emit:
-            _print_results(running, emit)
-        _print_summaries(running, stdout)
-    except RunError as error:
-        _print_summaries(running, stdout)
+        try:
+            with running, _progress(running, stdout) as emit:
+                _print_results(running, emit)
+        finally:
+            _print_summaries(running, stdout)
+    except PvpError as error:  # The config was good and the run began, so this is not status 2.
         print(error, file=sys.stderr)
         raise typer.Exit(1) from None
     finally:

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 import pvp
 from pvp.nodes.images import PositiveSize
 from pvp.paths import read_text
 
-Fit = Literal["stretch", "letterbox", "center_crop"]
+Fit = Literal["stretch", "letterbox", "center_crop", "none"]
 _LETTERBOX_GREY = (114, 114, 114)  # What the YOLO family is trained with.
 
 
@@ -22,14 +22,21 @@ def _hub_or_file(value: Any, as_file: ValidatorFunctionWrapHandler) -> Any:
     return value if isinstance(value, str) and value.startswith("hf://") else as_file(value)
 
 
+def _one_or_three(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else [value]
+    if len(values) not in (1, 3):
+        raise ValueError("it should be one number, or one for each of three channels")
+    return values
+
+
 ModelFile = Annotated[pvp.InputFile, WrapValidator(_hub_or_file)]
-PerChannel = float | tuple[float] | tuple[float, float, float]
+PerChannel = Annotated[Sequence[float], BeforeValidator(_one_or_three)]
 
 
 def fitted(image: pvp.Image, size: pvp.Size, fit: Fit) -> pvp.Image:
     """The image at `size`: stretched, scaled to fit and padded, or scaled to cover and cropped."""
     height, width = image.shape[:2]
-    if (width, height) == size:
+    if (width, height) == size or fit == "none":
         return image
     if fit == "stretch":
         return cv2.resize(image, size)
@@ -57,8 +64,8 @@ class ImageModel:
         size: PositiveSize | None = None,
         fit: Fit = "stretch",
         color: Literal["rgb", "bgr", "gray"] | None = None,
-        mean: PerChannel = 0,
-        std: PerChannel = 1,
+        mean: PerChannel = (0,),
+        std: PerChannel = (1,),
         layout: Literal["nchw", "nhwc"] = "nchw",
     ) -> None:
         self._threads = context.threads
@@ -73,12 +80,14 @@ class ImageModel:
         height, width = axes.get("h"), axes.get("w")
         self._size = size or (pvp.Size(width, height) if width and height else None)
         self._fit = fit
-        self._one_at_a_time = self.net.format == "ncnn" or (self.net.format == "onnx" and shape[0] == 1)
+        no_batch_axis = self.net.format == "ncnn" or len(shape) == 3
+        self._one_at_a_time = no_batch_axis or (self.net.format == "onnx" and shape[0] == 1)
         usual = "gray" if axes.get("c") == 1 else "rgb" if self.net.format == "onnx" else "bgr"
         self._color = color or usual
         self._image_net = None
-        if len(shape) == 4 or self.net.format == "ncnn":
-            mean, std = self._per_channel("mean", mean), self._per_channel("std", std)
+        if len(shape) == 4 or no_batch_axis:
+            if self._color == "gray" and max(len(mean), len(std)) > 1:
+                raise pvp.PvpError('A gray image has one channel, so "mean" and "std" are one number each.')
             if 0 in std:
                 raise pvp.PvpError('"std" divides the pixels, so it cannot be 0.')
             self._image_net = self.net.for_images(color=self._color, mean=mean, std=std, layout=layout)
@@ -108,13 +117,6 @@ class ImageModel:
         if self._color == "gray":
             return image if channels == 1 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)[..., None]
         return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if channels == 1 else image[..., :3]
-
-    def _per_channel(self, name: str, value: PerChannel) -> Any:
-        channels = 1 if self._color == "gray" else 3
-        values = value if isinstance(value, tuple) else (value,)
-        if len(values) > channels:
-            raise pvp.PvpError(f'"{name}" has {len(values)} values, but a gray image has one channel.')
-        return values * (channels // len(values))
 
 
 @pvp.node(parallel=True)

@@ -15,6 +15,7 @@ import numpy as np
 
 from pvp.datatypes import IMAGE, TENSOR, DataType
 from pvp.errors import PvpError
+from pvp.outputs import EARLIER_RUN
 from pvp.paths import existing, expand, read_text
 
 FILE_TYPES = (IMAGE, TENSOR)
@@ -110,6 +111,7 @@ def _list(written: Any, folder: Path, suffixes: frozenset[str]) -> _Listing:
         root = folder.joinpath(*parts[:fixed])
         matches = glob.iglob(str(PurePath(*parts[fixed:])), root_dir=root, recursive=True)  # noqa: PTH207
         found = (match for match in matches if not (root / match).is_dir())
+    found = (name for name in found if not EARLIER_RUN.search(name))  # Or "." would grow with every run.
     paths = sorted((name for name in found if name[name.rfind(".") :].lower() in suffixes), key=natural_order)
     if not paths:
         kinds = ", ".join(sorted(suffixes))

@@ -21,6 +21,7 @@ Only numbers go into the source, never a user's text.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -77,19 +78,19 @@ def compile_chain(
 
 def _body(chain: Chain, plan: Plan, names: dict[str, Any], several_streams: bool) -> Iterator[str]:
     written = {slot for step in chain.steps for slot in step.writes}
-    uses = [[slot for port in step.reads for slot in port] for step in chain.steps]
-    read_here = [slot for slots in uses for slot in slots]
-    for slot in sorted(set(read_here) - written):
+    uses = [(slot, index) for index, step in enumerate(chain.steps) for port in step.reads for slot in port]
+    read_here, last_use = Counter(slot for slot, _ in uses), dict(uses)
+    for slot in sorted(read_here.keys() - written):
         yield f"v{slot} = row[{slot}]"
         if plan.readers[slot] == 1 and chain.batch == 1:
             yield f"row[{slot}] = None"  # A frame is freed as soon as its last reader is done.
     for index, step in enumerate(chain.steps):
         yield from _call(index, step, plan, names, several_streams)
         for slot in step.writes:
-            if plan.readers[slot] > read_here.count(slot):
+            if plan.readers[slot] > read_here[slot]:
                 yield f"row[{slot}] = v{slot}"
-        for slot in sorted(set(uses[index])):  # A chain's values are read by the next step and no later one.
-            if plan.types[slot].name not in SCALARS:
+        for slot in sorted({slot for port in step.reads for slot in port}):
+            if last_use[slot] == index and plan.types[slot].name not in SCALARS:
                 yield f"del v{slot}"
 
 

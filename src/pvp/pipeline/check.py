@@ -31,7 +31,7 @@ def check(config: Config, problems: Problems, within: tuple[Path, ...] = ()) -> 
     """The graph is whole only if `problems` has no errors. `within` lists the subgraphs around this one."""
     files: set[Path] = set()
     libraries = Libraries(config, problems, files)
-    sources = [Source(End(port.name, port.name), port.type) for port in config.top.inputs]
+    sources = [Source(End(port.name, port.name), port.type, of_subgraph=True) for port in config.top.inputs]
     nodes: dict[str, Node] = {}
     for name, spec in config.nodes.items():
         with problems.at(at_node(name)):

@@ -55,8 +55,8 @@ class Config:
     top: TopSpec
     nodes: Mapping[str, NodeSpec | None]
     """None for a node whose faults have been reported already."""
-    edges: tuple[tuple[str, EdgeSpec | None], ...]
-    """Each with its place in the file."""
+    edges: tuple[tuple[str, EdgeSpec | str], ...]
+    """Each with its place in the file. Of one whose faults have been reported, only the text is left."""
     overrides: Mapping[str, Mapping[str, Given]]
     params: Mapping[str, Given]
 
@@ -99,7 +99,7 @@ def parse_config(
         problems.add("top level", 'There are no nodes. List them under "nodes".')
     nodes = _parse_nodes(top, problems)
     edges = [
-        (f"edges[{index}]", edge)
+        (f"edges[{index}]", edge or str(written))
         for index, written in enumerate(top.edges)
         for edge in _parse_edges(written, f"edges[{index}]", problems)
     ]
@@ -128,14 +128,13 @@ def _parse_nodes(top: TopSpec, problems: Problems) -> dict[str, NodeSpec | None]
 
 
 def _kind_of(keys: Mapping[str, Any]) -> str:
-    if get_close_matches("func", map(str, keys)) or "output" in keys or "params" in keys:
+    if get_close_matches("func", map(str, keys)):
         return "function"
     if "number_of_source" in keys:
         return "join"
-    said = get_close_matches(str(keys.get("type")), _KINDS, n=1)
-    if "data" in keys and said != ["function"]:
-        return "source"
-    return said[0] if said else "function"
+    if said := get_close_matches(str(keys.get("type")), _KINDS, n=1):
+        return said[0]
+    return "source" if "data" in keys and not {"output", "params"} & keys.keys() else "function"
 
 
 def _parse_edges(written: Any, where: str, problems: Problems) -> list[EdgeSpec | None]:

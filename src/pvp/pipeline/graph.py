@@ -71,6 +71,7 @@ class Source:
     type: DataType
     given: Given | None = None
     unchanged: bool = False
+    of_subgraph: bool = False
 
 
 @dataclass(frozen=True)

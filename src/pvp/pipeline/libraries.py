@@ -59,8 +59,8 @@ class Libraries:
             return None
         if func is None:
             raise PvpError('"func" needs a "name": which function to call.')
-        if node not in self._of_node and self._any_failed and (declared.outputs or func not in BUILT_IN):
-            return None  # It may well be in that library. One that declares no ports is likely a built-in.
+        if node not in self._of_node and self._any_failed and declared.outputs:
+            return None  # A node that declares its ports is most likely in the library that failed.
         library = self._of_node.get(node) or self._owner_of(func)
         if func not in library and not isinstance(library, python.PythonLibrary):
             hint = suggestion(func, names) if (names := list(library.names())) else 'Is it extern "C"?'
@@ -78,7 +78,8 @@ class Libraries:
         if func in BUILT_IN:
             return BUILT_IN
         names = [name for library in (*self._loaded.values(), BUILT_IN) for name in library.names()]
-        raise PvpError(f'There is no function "{func}". {suggestion(func, names)}')
+        unless = ", unless it is in the library that failed" if self._any_failed else ""
+        raise PvpError(f'There is no function "{func}"{unless}. {suggestion(func, names)}')
 
     def _load(self, place: Path | str) -> Library:
         if place not in self._loaded:

@@ -55,8 +55,8 @@ class Wiring:
         # Nodes that a faulty edge may have been meant for: their unfed inputs are no news.
         self._excused: set[str] = set()
         for where, edge in config.edges:
-            if edge is None:
-                self._excused.update(self._names)
+            if isinstance(edge, str):
+                self._excused.update(name for name in self._names if name in edge)
                 continue
             for end in (*edge.source, *edge.receiver):
                 self._check_name(end.partition(".")[0], where, is_receiver=end in edge.receiver)

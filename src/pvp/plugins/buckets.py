@@ -78,7 +78,11 @@ def describe_universal(name: str, function: Callable[..., Any], declared: Declar
         params = Params(values)
 
         def process(*arguments: Any) -> Any:
-            data = DataBucket(zip(inputs, arguments))
+            data = DataBucket()
+            if len(arguments) == 1:  # The commonest case, in a third of the time.
+                data[inputs[0]] = arguments[0]
+            else:
+                data.update(zip(inputs, arguments))
             for port in optional:
                 if data[port] is None:
                     del data[port]

@@ -1,0 +1,89 @@
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper, parser
+from pipelines import call, column, load, results, source
+
+import pvp
+from pvp.nodes.models import fitted
+
+MEAN, STD = [120, 110, 100], [50, 60, 70]
+IMAGES = [np.random.default_rng(seed).integers(0, 256, (20 + seed, 30, 3), np.uint8) for seed in range(5)]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    graph = parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        tiny (float[N, 3, 8, 12] x) => (float[N, 6] logits) {
+            features = Conv(x, w)
+            logits = Flatten(features)
+        }""")
+    weights = np.random.default_rng(0).normal(0, 0.2, (6, 3, 8, 12)).astype(np.float32)
+    graph.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    path = tmp_path_factory.mktemp("model") / "tiny.onnx"
+    onnx.save(graph, path)
+    return path
+
+
+def blob(image):
+    pixels = (cv2.resize(image, (12, 8))[..., ::-1] - np.array(MEAN)) / STD
+    return pixels.transpose(2, 0, 1)[None].astype(np.float32)
+
+
+def logits(model, image):
+    return onnxruntime.InferenceSession(model).run(None, {"x": blob(image)})[0]
+
+
+def pipeline(func, model, kind="image", params=(), **keys):
+    params = {"model": model, "mean": MEAN, "std": STD, **dict(params)}
+    return load([source("src", kind), call("net", func, params=params, **keys)], "src -> net")
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_infer_agrees_with_onnx_runtime(model, batch):
+    got = column(pipeline("infer", model, batch=batch), "net.tensor", {"src": IMAGES}, workers=1)
+    np.testing.assert_allclose(got, [logits(model, image) for image in IMAGES], atol=1e-4)
+
+
+def test_infer_takes_a_tensor_and_gives_the_blobs_that_the_config_names(model):
+    both = pipeline("infer", model, "tensor", output={"features": "tensor", "logits": "tensor"})
+    (result,) = results(both, {"src": [blob(IMAGES[0])]})
+    assert result["net.features"].shape == (1, 6, 1, 1)
+    np.testing.assert_allclose(result["net.logits"], logits(model, IMAGES[0]), atol=1e-4)
+
+
+def test_classify_ranks_and_names_the_classes(model, tmp_path):
+    names = tmp_path / "names.txt"
+    names.write_bytes("\ufeffa\r\nb\r\nc\r\nd\r\ne\r\nf\r\n\r\n".encode())
+    (got,) = column(
+        pipeline("classify", model, params={"labels": names, "top_k": 6}), "net.labels", {"src": IMAGES[0]}
+    )
+    odds = np.exp(logits(model, IMAGES[0])[0])
+    assert [(each["class"], each["label"]) for each in got] == [
+        (at, "abcdef"[at]) for at in np.argsort(-odds)
+    ]
+    np.testing.assert_allclose([each["score"] for each in got], np.sort(odds / odds.sum())[::-1], atol=1e-4)
+    names.write_text("a\nb")
+    (result,) = results(pipeline("classify", model, params={"labels": names}), {"src": IMAGES[0]})
+    assert '6 classes, but "labels" has 2' in result.error.message
+
+
+def test_grey_and_alpha_images_reach_a_colour_model(model):
+    grey = IMAGES[0][..., 0]
+    forms = [np.dstack([grey] * 3), grey, np.dstack([grey] * 3 + [~grey])]
+    first, *rest = column(pipeline("infer", model), "net.tensor", {"src": forms})
+    np.testing.assert_array_equal(rest, [first, first])
+
+
+def test_letterbox_pads_and_center_crop_cuts():
+    image = np.arange(8, dtype=np.uint8).reshape(2, 4)
+    assert fitted(image, pvp.Size(2, 2), "center_crop").tolist() == [[1, 2], [5, 6]]
+    assert fitted(image, pvp.Size(4, 4), "letterbox").tolist() == [[114] * 4, *image.tolist(), [114] * 4]
+
+
+def test_a_file_that_is_no_model_stops_the_run_before_it_starts(tmp_path):
+    (tmp_path / "bad.onnx").write_text("not a model")
+    with pytest.raises(pvp.PvpError, match='Node "net" cannot start'):
+        pipeline("classify", tmp_path / "bad.onnx").run({"src": IMAGES})
