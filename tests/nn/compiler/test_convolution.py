@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from compiled import BEST, TARGETS, assert_close, check, cramped, methods, normal, weights
+from compiled import TARGETS, assert_close, check, cramped, methods, normal, weights
 
 from pvp.nn.kernels.transforms import MAX_SIZE, Transform
 from pvp.nn.plan import costs
@@ -49,9 +49,9 @@ def test_direct_remainders(outputs, pixels, target):
     check(layer(13, outputs, (1, 1)), normal(1, 13, 1, pixels), target=target)
 
 
-@pytest.mark.skipif(not costs.skipping_pays(BEST, 64, 256), reason="this target never skips zeros")
 @pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(64, 128, 1), (150, 300, 1), (33, 70, 3)])
-def test_skipping_zeros_changes_no_bit(inputs, outputs, kernel):
+def test_skipping_zeros_changes_no_bit(inputs, outputs, kernel, monkeypatch):
+    monkeypatch.setattr(costs, "skipping_pays", lambda *_: True)
     conv, x = (
         layer(inputs, outputs, (kernel, kernel), strides=kernel, pads=kernel // 2),
         normal(2, inputs, 9, 11),

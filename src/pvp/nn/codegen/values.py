@@ -127,6 +127,9 @@ class Int(Register):
     def at_most(self, other: Index) -> Int:
         return (self < other).select(self, other)
 
+    def at_least(self, other: Index) -> Int:
+        return (self > other).select(self, other)
+
 
 Index = Int | int
 

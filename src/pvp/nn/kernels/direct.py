@@ -44,6 +44,14 @@ def _chunks(code: KernelCode) -> Iterator[tuple[Int, Int]]:
         yield code.integer(first), (first + code.number("chunk")).at_most(code.number("pixels"))
 
 
+def _set_bits(code: KernelCode, mask: Int) -> Iterator[Int]:
+    left = Variable(mask)
+    with code.repeat(lambda: ~left.value.equals(0)):
+        bits = left.value
+        left.value = bits & (bits - 1)
+        yield bits.intrinsic("cttz", "i1 true")
+
+
 @dataclass(frozen=True)
 class Direct(Kernel):
     patch: Patch
@@ -55,15 +63,12 @@ class Direct(Kernel):
 
     def emit(self, code: KernelCode) -> None:
         for first, last in _chunks(code):
-            for block in self.blocks.each(code):
+            for block in self.blocks.each(code, code.number("first_block"), code.number("last_block")):
                 width = len(block.counts) * code.lanes
                 weights = code.pointer("weights") + block.column * (
                     self.patch.depth if self.weight_stride is None else 1
                 )
-                lookahead = None
-                if self.prefetch_lines:
-                    following = weights + self.patch.depth * width
-                    lookahead = Lookahead(following, self.prefetch_lines, code.number("prefetch_step"))
+                lookahead = Lookahead(code, weights, self.patch.depth * width, self.prefetch_lines)
                 for start in code.loop(first, last, self.tile_pixels):
                     # A tile that hangs over the end computes its last pixel several times.
                     pixels = [code.integer(start + i).at_most(last - 1) for i in range(self.tile_pixels)]
@@ -106,7 +111,7 @@ class ZeroSkipping(Kernel):
     def emit(self, code: KernelCode) -> None:
         for first, last in _chunks(code):
             self._find_nonzeros(code, first, last)
-            for block in self.blocks.each(code):
+            for block in self.blocks.each(code, code.number("first_block"), code.number("last_block")):
                 width = len(block.counts) * code.lanes
                 weights = code.pointer("weights") + block.column * self.patch.depth
                 for number, offset in self.patch.runs(code):
@@ -140,17 +145,22 @@ class ZeroSkipping(Kernel):
         width = len(vectors) * lanes
         masks, is_last = self._masks(code, index), index.equals(self.panels - 1)
         following = Variable(panel + self.panel_depth * width)
+        # A lone pixel needs only some rows of the next panel, and memory is what it waits for.
+        with code.when((last - first).equals(1) & ~is_last):
+            for k in _set_bits(code, self._masks(code, index + 1)[0]):
+                for line in range(0, width, 16):
+                    code.prefetch(following.value + k * width + line, level=2)
         # The loop over a mask ends on a branch that cannot be predicted. Reading the next mask ahead lets
         # that branch resolve while multiplies are still queued, which hides most of its cost.
         next_mask = Variable(masks[0])
         for pixel in code.loop(first, last):
-            mask, ahead = Variable(next_mask.value), code.integer(pixel + 1).at_most(last - 1)
+            mask, ahead = next_mask.value, code.integer(pixel + 1).at_most(last - 1)
             next_mask.value = masks[ahead - first]
             inputs = self.patch.origin(code, pixel) + offset
             for line in range(0, min(self.panel_depth, self.patch.run), 16):
                 code.prefetch(self.patch.origin(code, ahead) + offset + line, level=1)
             for _ in code.loop(0, code.number("prefetch_lines")):
-                code.prefetch(following.value, level=2)
+                code.prefetch(following.value, level=1)
                 following.value += 16
             partial = code.pointer("partial") + (pixel - first) * width
             sums = [Variable(code.constant(0)) for _ in vectors]
@@ -158,10 +168,7 @@ class ZeroSkipping(Kernel):
                 with code.when(index > 0):
                     for i in vectors:
                         sums[i].value = code.load(partial + i * lanes)
-            with code.repeat(lambda: ~mask.value.equals(0)):  # noqa: B023 (called at once)
-                bits = mask.value
-                k = bits.intrinsic("cttz", "i1 true")
-                mask.value = bits & (bits - 1)
+            for k in _set_bits(code, mask):
                 x, row = code.broadcast(inputs + k), panel + k * width
                 for i in vectors:
                     sums[i].value = x.fma(code.load(row + i * lanes), sums[i].value)

@@ -72,10 +72,3 @@ class Epilogue(NamedTuple):
                 inputs.append(code.broadcast(address, fixed=True))
         destination = code.pointer("out") + pixel * self.pixel_stride + channel
         code.store(destination, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count)
-
-    def prefetch(self, code: KernelCode, pixel: Index, channel: Index) -> None:
-        """Ask early for the lines that `store` will touch at this place."""
-        for i, operand in enumerate(self.operands):
-            if operand.pixel_stride and operand.channel_stride:
-                code.prefetch(code.pointer(f"operand{i}") + pixel * operand.pixel_stride + channel, level=2)
-        code.prefetch(code.pointer("out") + pixel * self.pixel_stride + channel, level=2)

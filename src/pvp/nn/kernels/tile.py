@@ -13,6 +13,7 @@ UNROLL = 4
 
 
 class Block(NamedTuple):
+    number: Index
     group: Index
     channel: Index  # Its first output channel.
     column: Index  # Where it starts among the packed columns.
@@ -46,16 +47,23 @@ class Blocks(NamedTuple):
     def padded_channels(self) -> int:
         return -(-self.channels // self.lanes) * self.lanes
 
+    def prefetch_step(self, passes: int) -> int:
+        """How far a `Lookahead` moves in each turn, to have the next panel after `passes` over this one."""
+        return -(-UNROLL * self.width // passes)
+
+    def prefetch_lines(self, passes: int) -> int:
+        return -(-self.prefetch_step(passes) // 16)
+
     def counts(self, width: int) -> tuple[int, ...]:
         return tuple(min(self.lanes, width - start) for start in range(0, width, self.lanes))
 
-    def each(self, code: KernelCode) -> Iterator[Block]:
-        """Loop over the blocks that a call is given. The body is emitted for each width."""
+    def each(self, code: Code, first: Index, last: Index) -> Iterator[Block]:
+        """Loop over a range of the blocks. The body is emitted for each width."""
         whole, rest = divmod(self.channels, self.width)
-        for number in code.loop(code.number("first_block"), code.number("last_block")):
+        for number in code.loop(first, last):
             group = number // self.per_group if self.groups > 1 else 0
             start = code.integer(number - group * self.per_group) * self.width
-            place = group, start + group * self.channels, start + group * self.padded_channels
+            place = number, group, start + group * self.channels, start + group * self.padded_channels
             if whole and rest:
                 with code.when(start < whole * self.width):
                     yield Block(*place, self.counts(self.width))
@@ -66,16 +74,20 @@ class Blocks(NamedTuple):
 
 
 class Lookahead:
-    """Prefetches the weights that come next, a little in each turn of the inner loop."""
+    """Prefetches the weights after a panel of `size` values, a few lines in each turn of the inner loop.
 
-    def __init__(self, start: Pointer, lines: int, step: Index) -> None:
-        self._cursor, self._lines, self._step = Variable(start), lines, step
+    Memory is slower than the first pass over a panel, so the cursor runs a little more than a panel ahead.
+    """
+
+    def __init__(self, code: KernelCode, panel: Pointer, size: int, lines: int) -> None:
+        self._code, self._cursor, self._lines = code, Variable(panel + (size + 2048)), lines
 
     def advance(self) -> None:
-        cursor = self._cursor.value
-        for line in range(self._lines):
-            cursor.code.prefetch(cursor + 16 * line, level=2)
-        self._cursor.value = cursor + self._step
+        if self._lines:
+            cursor = self._cursor.value
+            for line in range(self._lines):
+                self._code.prefetch(cursor + 16 * line, level=1)
+            self._cursor.value = cursor + self._code.number("prefetch_step")
 
 
 class Tile:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pvp.nn.codegen.values import Index, Int, Vector
+from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
 from pvp.nn.kernels.epilogue import Epilogue
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 from pvp.nn.kernels.transforms import Transform
 
-Grid = Sequence[Sequence[Vector]]
-
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """Works through the tiles a band at a time, so that what is transformed stays in cache.
+    """Takes the tiles a band at a time through three stages, each over a range given at run time.
+
+    A tile has a slot for each point, in both `transformed` and `products`. The two may be one buffer with
+    `products` a slot lower: a point's products then replace the inputs of the point before, still in cache.
 
     A strided convolution is a plain one over more channels: those of each phase of the stride.
     """
@@ -29,7 +29,7 @@ class Winograd(Kernel):
     blocks: Blocks
     tile_pixels: int
     epilogue: Epilogue
-    prefetch_lines: int = 0
+    prefetch_lines: int = 0  # Of weights. Any at all say that the band does not stay in L2 either.
 
     @property
     def points(self) -> int:
@@ -40,15 +40,27 @@ class Winograd(Kernel):
         """The values that one tile has at each point."""
         return self.channels * self.strides[0] * self.strides[1]
 
+    @property
+    def slot(self) -> int:
+        """Slots and tiles are an odd number of lines long, which spreads them over the cache's sets."""
+        inputs = self.depth + -self.channels % self.blocks.lanes  # They are stored as whole vectors.
+        return -(-max(inputs, self.blocks.groups * self.blocks.padded_channels) // 16) * 16 | 16
+
+    @property
+    def tile_stride(self) -> int:
+        return (self.points + 1) * self.slot | 16
+
     def emit(self, code: KernelCode) -> None:
-        for first in code.loop(code.number("first_tile"), code.number("last_tile"), code.number("band")):
-            count = (code.number("last_tile") - first).at_most(code.number("band"))
-            for tile in code.loop(0, count):
+        last = code.number("last_tile")
+        for first in code.loop(code.number("first_tile"), last, code.number("band")):
+            count = (last - first).at_most(code.number("band"))
+            for tile in code.loop(code.number("first_input"), count.at_most(code.number("last_input"))):
                 self._transform_input(code, tile, *self._locate(code, first + tile))
-            for block in self.blocks.each(code):
-                self._multiply(code, block, count)
-                for tile in code.loop(0, count):
-                    self._transform_output(code, block, tile, *self._locate(code, first + tile))
+            for point in code.loop(code.number("first_point"), code.number("last_point")):
+                for block in self.blocks.each(code, 0, self.blocks.total):
+                    self._multiply(code, point, block, count)
+            for tile in code.loop(code.number("first_output"), count.at_most(code.number("last_output"))):
+                self._transform_output(code, tile, *self._locate(code, first + tile))
 
     def _locate(self, code: KernelCode, tile: Index) -> tuple[Int, Int, Int]:
         """A tile's image, and the row and column of its first output."""
@@ -58,84 +70,95 @@ class Winograd(Kernel):
         top = (row - image * code.number("tiles_down")) * self.down.outputs
         return image, top, (number - row * code.number("tiles_across")) * self.across.outputs
 
-    @property
-    def transformed_stride(self) -> int:
-        """From one tile's transformed inputs to the next's. The extra line spreads them over cache sets."""
-        return -(-self.points * self.depth // 16) * 16 | 16
-
-    @property
-    def products_stride(self) -> int:
-        return self.points * self.blocks.width + 16
+    def _place(self, code: KernelCode, first_slot: Pointer, row: int, column: int) -> Pointer:
+        """In a point's slot. The CPU cannot foresee so many short streams, so this asks for what is next."""
+        place = first_slot + (row * self.across.size + column) * self.slot
+        if self.prefetch_lines and self.slot > 48:
+            code.prefetch(place + 32, level=1)
+        return place
 
     def _transform_input(self, code: KernelCode, tile: Index, image: Int, top: Int, left: Int) -> None:
-        (stride_down, stride_across), zeros = self.strides, code.pointer("zeros")
-        for phase in code.loop(0, stride_down * stride_across):
+        """Rows of padding are read from a row of zeros. Columns of it are read nearby, then zeroed."""
+        (stride_down, stride_across), width = self.strides, code.number("width")
+        # Phases one above another share a vector if they fit, as those of a colour image do.
+        stacked = stride_down if self.depth <= code.lanes and stride_across == 1 else 1
+        for phase in code.loop(0, stride_down * stride_across, stacked):
             y = top * stride_down + code.number("top") + phase // stride_across
             x = left * stride_across + code.number("left") + phase % stride_across
-            corner = code.pointer("x") + (image * code.number("image_stride") + x * self.pixel_stride)
-            rows = [y + i * stride_down for i in range(self.down.size)]
-            columns = [j * stride_across for j in range(self.across.size)]
-            sources = [
-                [
-                    (row.within(code.number("height")) & (x + j).within(code.number("width"))).select(
-                        corner + row * code.number("row_stride") + j * self.pixel_stride, zeros
-                    )
-                    for row in rows
-                ]
-                for j in columns
+            first = x.at_least(0).at_most(width - 1)
+            corner = code.pointer("x") + (image * code.number("image_stride") + first * self.pixel_stride)
+            rows = [
+                [self._row(code, corner, y + (i * stride_down + k)) for k in range(stacked)]
+                for i in range(self.down.size)
             ]
-            destination = code.pointer("transformed") + (
-                tile * self.transformed_stride + phase * self.channels
-            )
+            places = [x + j * stride_across for j in range(self.across.size)]
+            columns = [
+                (x.within(width), x.within(width).select((x - first) * self.pixel_stride, 0)) for x in places
+            ]
+            slots = code.pointer("transformed") + (tile * self.tile_stride + phase * self.channels)
             for channel, count in code.vectors(self.channels):
-                halfway = [
-                    self.down.forward([code.load(p + channel, count) for p in column]) for column in sources
-                ]
-                for i, row_values in enumerate(zip(*halfway)):
-                    for j, value in enumerate(self.across.forward(row_values)):
-                        point = i * self.across.size + j
-                        code.store(destination + channel + point * self.depth, value, count)
+                halfway = []
+                for inside, offset in columns:
+                    column = [
+                        self._load(code, [row + (offset + channel) for row in stack], count) for stack in rows
+                    ]
+                    halfway.append(
+                        [code.splat(inside).select(value, 0) for value in self.down.forward(column)]
+                    )
+                for i, row in enumerate(zip(*halfway)):
+                    for j, value in enumerate(self.across.forward(row)):
+                        code.store(self._place(code, slots + channel, i, j), value)
 
-    def _multiply(self, code: KernelCode, block: Block, count: Int) -> None:
+    def _row(self, code: KernelCode, corner: Pointer, y: Int) -> Pointer:
+        return y.within(code.number("height")).select(
+            corner + y * code.number("row_stride"), code.pointer("zeros")
+        )
+
+    def _load(self, code: KernelCode, stack: list[Pointer], count: Index) -> Vector:
+        parts = [code.load(pixel, count) for pixel in stack]
+        if len(parts) == 1:
+            return parts[0]
+        picks = [k * code.lanes + lane for k in range(len(parts)) for lane in range(self.channels)]
+        return code.shuffle(parts, picks + [0] * (code.lanes - len(picks)))
+
+    def _multiply(self, code: KernelCode, point: Index, block: Block, count: Int) -> None:
         depth, width = self.depth // self.blocks.groups, len(block.counts) * code.lanes
-        for point in code.loop(0, self.points):
-            weights = code.pointer("weights") + (block.column * self.points + point * width) * depth
-            lookahead = None
-            if self.prefetch_lines:
-                lookahead = Lookahead(
-                    weights + max(depth * width, 4096), self.prefetch_lines, code.number("prefetch_step")
-                )
-            transformed = code.pointer("transformed") + (point * self.depth + block.group * depth)
-            for start in code.loop(0, count, self.tile_pixels):
-                inputs = transformed + start * self.transformed_stride
-                tile = Tile(code, self.tile_pixels, block.counts)
-                rows = [inputs + i * self.transformed_stride for i in range(self.tile_pixels)]
-                tile.accumulate(rows, 0, weights, depth, lookahead=lookahead)
-                products = code.pointer("products") + (
-                    start * self.products_stride + point * self.blocks.width
-                )
-                for i, sums in enumerate(tile.sums):
-                    for j, total in enumerate(sums):
-                        code.store(products + (i * self.products_stride + j * code.lanes), total.value)
+        columns = self.blocks.groups * self.blocks.padded_channels
+        weights = code.pointer("weights") + (point * columns + block.column) * depth
+        lookahead = Lookahead(code, weights, depth * width, self.prefetch_lines)
+        for start in code.loop(0, count, self.tile_pixels):
+            base = start * self.tile_stride + point * self.slot
+            inputs = [
+                code.pointer("transformed") + base + i * self.tile_stride for i in range(self.tile_pixels)
+            ]
+            if self.prefetch_lines:  # Each block fetches its share of the next point's inputs.
+                share = -(-self.depth // 16 // self.blocks.total) * 16
+                for offset in code.loop(0, share, 16):
+                    for row in inputs:
+                        code.prefetch(row + (block.number * share + offset + self.slot), level=2)
+            tile = Tile(code, self.tile_pixels, block.counts)
+            tile.accumulate(inputs, block.group * depth, weights, depth, lookahead=lookahead)
+            products = code.pointer("products") + base + block.column
+            for i, sums in enumerate(tile.sums):
+                for j, total in enumerate(sums):
+                    code.store(products + (i * self.tile_stride + j * code.lanes), total.value)
 
-    def _transform_output(
-        self, code: KernelCode, block: Block, tile: Index, image: Int, top: Int, left: Int
-    ) -> None:
+    def _transform_output(self, code: KernelCode, tile: Index, image: Int, top: Int, left: Int) -> None:
         # Outputs beyond the edge land on the last pixel inside, which is stored after them.
         height, width = code.number("out_height"), code.number("out_width")
         rows = [(image * height + (top + i).at_most(height - 1)) * width for i in range(self.down.outputs)]
         columns = [(left + j).at_most(width - 1) for j in range(self.across.outputs)]
-        for channel, count in code.vectors(sum(block.counts)):
-            products = code.pointer("products") + (tile * self.products_stride + channel)
-            halfway = [
-                self.down.backward(
-                    [
-                        code.load(products + (i * self.across.size + j) * self.blocks.width)
-                        for i in range(self.down.size)
-                    ]
-                )
-                for j in range(self.across.size)
-            ]
-            for row, row_values in reversed(list(zip(rows, zip(*halfway)))):
-                for column, value in reversed(list(zip(columns, self.across.backward(row_values)))):
-                    self.epilogue.store(code, value, row + column, block.channel + channel, count)
+        for group in code.loop(0, self.blocks.groups):
+            slots = code.pointer("products") + (tile * self.tile_stride + group * self.blocks.padded_channels)
+            for channel, count in code.vectors(self.blocks.channels):
+                halfway = [
+                    self.down.backward(
+                        [code.load(self._place(code, slots + channel, i, j)) for i in range(self.down.size)]
+                    )
+                    for j in range(self.across.size)
+                ]
+                for row, values in reversed(list(zip(rows, zip(*halfway)))):
+                    for column, value in reversed(list(zip(columns, self.across.backward(values)))):
+                        self.epilogue.store(
+                            code, value, row + column, group * self.blocks.channels + channel, count
+                        )

@@ -14,7 +14,12 @@ def rectified_values(graph: Graph) -> set[Value]:
     rectified: set[Value] = set()
     for node in graph.nodes:
         if isinstance(node.op, Fused):
-            flags = [False] * bool(node.op.anchor) + [
+            pooled = (
+                isinstance(node.op.anchor, ops.Pool)
+                and node.op.anchor.kind == "max"
+                and node.inputs[0] in rectified
+            )
+            flags = [pooled] * bool(node.op.anchor) + [
                 x in rectified for x in node.inputs[node.op.anchor_inputs :]
             ]
             for function, arguments in node.op.formula.steps:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.plan.jobs.base import ImageJob, Job, Part, Share
-from pvp.nn.plan.jobs.dense import ProductJob
+from pvp.nn.plan.jobs.direct import ProductJob
 from pvp.nn.plan.jobs.strided import copy_job
 from pvp.nn.plan.steps import Call, Task
 from pvp.nn.plan.views import Address, Buffer, View
@@ -27,7 +27,7 @@ class Chain(Job):
         self.cycles = sum(link.cycles for link in links)
         self._row_multiple = max(link.row_multiple for link in links if link.out.buffer not in self._inner)
         rows = len(self._last.whole.images) * len(self._last.whole.rows)
-        self._band_rows = max(rows * (target.l2_bytes // 4) // sum(buffer.size for buffer in self._inner), 2)
+        self._band_rows = max(rows * (target.l2_bytes // 2) // sum(buffer.size for buffer in self._inner), 2)
 
     @staticmethod
     def can_hold(job: ImageJob) -> bool:

@@ -1,12 +1,16 @@
-"""The cost model: which tile and which algorithm, from one sample's shape and the target alone.
+"""The cost model: which algorithm and which tile.
 
-Costs are cycles on a core with two multiply-add units of latency 4 and two loads a cycle.
+Costs are cycles on a core with two multiply-add units of latency 4 and two loads a cycle. The algorithm
+fixes the order of summation, so it depends on one sample's shape alone. The tile does not change a bit.
+
+A layer keeps to its usual kernels unless another saves enough to be worth compiling, so a net that meets
+hundreds of sizes compiles few.
 """
 
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pvp.nn.codegen.targets import Target
@@ -14,44 +18,58 @@ from pvp.nn.kernels.transforms import MAX_SIZE, Transform
 from pvp.nn.ops import Window
 
 # Bytes a cycle that one core streams, measured on Zen 5.
-MEMORY_RATE, LAST_CACHE_RATE = 9, 22
+MEMORY_RATE, LAST_CACHE_RATE = 8, 20
 # Time of skipping zeros against multiplying them, when about half the inputs are.
-SKIPPING_RATIO = 0.65
-# From this many pixels up, a tile's waste at the end is negligible, and one kernel serves all sizes.
-MANY_PIXELS = 256
+SKIPPING_RATIO = 0.68
+# Cycles that an unusual tile, or an unusual Winograd transform, must save in each run.
+_WORTH_A_TILE, _WORTH_A_TRANSFORM = 4_000, 15_000
+# The usual transform has 6 points. With 8, rounding errors are several times as large.
+_USUAL_POINTS = 6
 
 
 class Tiling(NamedTuple):
     pixels: int
     vectors: int
-    cycles: float  # For one step in depth, over all pixels and channels.
+    step_cycles: float  # For one step in depth, over all channels.
+
+    def cycles(self, pixels: int) -> float:
+        return self.step_cycles * math.ceil(pixels / self.pixels)
 
 
 def _step_cycles(target: Target, pixels: int, vectors: int) -> float:
     loads = vectors + (pixels / 4 if target.by_element else pixels)
-    # Weights come from L2, which gives one vector a cycle. The last term prefers tiles with loads to spare.
-    return max(pixels * vectors / 2, loads / 2, vectors, 4) + loads / 20
+    # Weights come from L2, which falls behind beyond 0.4 lines a cycle while it also fetches more.
+    bound = max(pixels * vectors / 2, loads / 2, 2.5 * vectors * target.lanes / 16, 4)
+    return bound + vectors / 12 + pixels / 40 + 0.05
 
 
-def best_tiling(target: Target, pixels: int, channels: int) -> Tiling:
-    if pixels < MANY_PIXELS:
-        return _best_tiling(target, pixels, channels)
-    typical = _best_tiling(target, 840, channels)  # Every tile size divides 840.
-    return typical._replace(cycles=typical.cycles * pixels / 840)
+@cache
+def _tilings(target: Target, channels: int, vectors: int | None) -> list[Tiling]:
+    """The best width for each number of pixels. The first is the best for an endless image."""
+    total, best = math.ceil(channels / target.lanes), []
+    for pixels in range(1, 10):
+        held = pixels if target.by_element else 1 if target.fused else 2  # Registers for the inputs.
+        options = []
+        for width in range(1, min(total, 8, (target.registers - held) // (pixels + 1)) + 1):
+            whole, rest = divmod(total, width)
+            cycles = sum(
+                _step_cycles(target, pixels, block) for block in [width] * whole + [rest] * bool(rest)
+            )
+            options += [Tiling(pixels, width, cycles)] * (vectors in (None, width))
+        best += sorted(options, key=lambda tiling: tiling.step_cycles)[:1]
+    return sorted(best, key=lambda tiling: tiling.step_cycles / min(tiling.pixels, 8))
 
 
 @lru_cache(4096)
-def _best_tiling(target: Target, pixels: int, channels: int) -> Tiling:
-    total, options = math.ceil(channels / target.lanes), []
-    for rows in (1, 2, 3, 4, 5, 6, 7, 8):
-        held = rows if target.by_element else 1 if target.fused else 2  # Registers for the inputs.
-        for vectors in range(1, min(total, 8, (target.registers - held) // (rows + 1)) + 1):
-            whole, rest = divmod(total, vectors)
-            cycles = whole * _step_cycles(target, rows, vectors) + bool(rest) * _step_cycles(
-                target, rows, rest
-            )
-            options.append(Tiling(rows, vectors, cycles * math.ceil(pixels / rows)))
-    return min(options, key=lambda tiling: tiling.cycles)
+def best_tiling(target: Target, pixels: int, channels: int, depth: int, vectors: int | None = None) -> Tiling:
+    tilings = _tilings(target, channels, vectors)
+    usual, best = tilings[0], min(tilings, key=lambda tiling: tiling.cycles(pixels))
+    saving = usual.cycles(pixels) - best.cycles(pixels)
+    return (
+        best
+        if saving * depth > _WORTH_A_TILE and saving > 0.02 * usual.cycles(pixels) and pixels < 256
+        else usual
+    )
 
 
 def skipping_pays(target: Target, run: int, channels: int) -> bool:
@@ -69,15 +87,14 @@ class ConvShape(NamedTuple):
 
 
 def direct_cycles(target: Target, conv: ConvShape, rate: float, skipping: bool) -> float:
-    depth = conv.inputs * math.prod(conv.window.kernel) * conv.groups
-    multiplying = depth * best_tiling(target, conv.height * conv.width, conv.outputs).cycles
+    depth, pixels = conv.inputs * math.prod(conv.window.kernel) * conv.groups, conv.height * conv.width
+    multiplying = depth * best_tiling(target, pixels, conv.outputs, depth).cycles(pixels)
     return _overlapped(multiplying * (SKIPPING_RATIO if skipping else 1), 4 * depth * conv.outputs / rate)
 
 
 class WinogradChoice(NamedTuple):
     down: Transform
     across: Transform
-    tiling: Tiling
     cycles: float
 
 
@@ -86,12 +103,18 @@ def best_winograd(target: Target, conv: ConvShape, rate: float) -> WinogradChoic
     taps = [math.ceil(size / stride) for size, stride in zip(window.kernel, window.strides)]
     if window.dilations != (1, 1) or not 1 < max(taps) < MAX_SIZE:
         return None
-    down, across = (
-        [Transform(m, r) for m in range(2, MAX_SIZE + 2 - r)] if r > 1 else [Transform(1, 1)] for r in taps
-    )
-    return min(
-        (winograd_cost(target, conv, rate, a, b) for a in down for b in across), key=lambda x: x.cycles
-    )
+
+    def choice(*sizes: int) -> WinogradChoice:
+        down, across = (Transform(max(size + 1 - r, 2) if r > 1 else 1, r) for size, r in zip(sizes, taps))
+        return winograd_cost(target, conv, rate, down, across)
+
+    usual = choice(_USUAL_POINTS, _USUAL_POINTS)
+    if conv.inputs * conv.outputs * math.prod(window.kernel) < 8192:  # Its time goes on the transforms.
+        return usual
+    # Oblong tiles fit a small image better. A large one has little waste at its edges.
+    sizes, oblong = range(4, MAX_SIZE + 1), max(conv.height, conv.width) <= 20
+    best = min((choice(a, b) for a in sizes for b in sizes if a == b or oblong), key=lambda x: x.cycles)
+    return best if best.cycles < 0.98 * usual.cycles - _WORTH_A_TRANSFORM else usual
 
 
 def winograd_cost(
@@ -99,14 +122,18 @@ def winograd_cost(
 ) -> WinogradChoice:
     tiles = math.ceil(conv.height / down.outputs) * math.ceil(conv.width / across.outputs)
     points, phases = down.size * across.size, math.prod(conv.window.strides)
-    tiling, depth = best_tiling(target, tiles, conv.outputs), conv.inputs * phases * conv.groups
-    multiplying = points * (depth + 3 * conv.groups) * tiling.cycles
-    vectors = phases * math.ceil(conv.inputs * conv.groups / target.lanes) + conv.groups * math.ceil(
-        conv.outputs / target.lanes
+    depth = conv.inputs * phases * conv.groups
+    multiplying = (
+        points
+        * (depth + 3 * conv.groups)
+        * best_tiling(target, tiles, conv.outputs, points * depth).cycles(tiles)
     )
-    transforming = tiles * (vectors * points * (1.6 + (down.size + across.size) / 10) + 40)
-    cycles = _overlapped(multiplying, 4 * points * depth * conv.outputs / rate) + transforming
-    return WinogradChoice(down, across, tiling, cycles)
+    vectors = phases * math.ceil(conv.inputs * conv.groups / target.lanes)
+    vectors += conv.groups * math.ceil(conv.outputs / target.lanes)
+    transforming = tiles * (vectors * points * (down.size + across.size) * 0.21 + 40)
+    return WinogradChoice(
+        down, across, _overlapped(multiplying, 4 * points * depth * conv.outputs / rate) + transforming
+    )
 
 
 def _overlapped(computing: float, streaming: float) -> float:

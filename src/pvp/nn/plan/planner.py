@@ -21,7 +21,8 @@ from pvp.nn.ops import FLOAT32, UNKNOWN, Shape, TensorType
 from pvp.nn.passes.fusion import Fused
 from pvp.nn.passes.signs import rectified_values
 from pvp.nn.plan.jobs.base import POINTWISE, Context, Job, Results, pixel_stride
-from pvp.nn.plan.jobs.dense import ProductJob, conv_job
+from pvp.nn.plan.jobs.convolution import conv_job
+from pvp.nn.plan.jobs.direct import ProductJob
 from pvp.nn.plan.jobs.sliding import ResampleJob, SlidingJob
 from pvp.nn.plan.jobs.strided import copy_job, map_job, reduction_job
 from pvp.nn.plan.schedule import schedule
@@ -38,7 +39,8 @@ AsImage = Callable[[View], View | None]
 
 
 def make_plan(graph: Graph, target: Target, store: WeightStore, threads: int) -> Plan:
-    weights = sum(x.size * 4 for node in graph.nodes for x in node.inputs if x.constant is not None)
+    anchored = (node.inputs[: node.op.anchor_inputs] for node in graph.nodes if isinstance(node.op, Fused))
+    weights = sum(4 * x.size for inputs in anchored for x in inputs[1:] if x.constant is not None)
     planner = _Planner(graph, Context(target, store, weights <= _CACHED_WEIGHTS))
     for node in graph.nodes:
         planner.add(node)

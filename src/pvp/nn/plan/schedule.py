@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.plan.bands import Chain
-from pvp.nn.plan.jobs.base import ImageJob, Job, Share
+from pvp.nn.plan.jobs.base import ImageJob, Job
 from pvp.nn.plan.steps import NumpyStep, Phase
 from pvp.nn.plan.views import Buffer
 
@@ -28,13 +28,19 @@ def schedule(jobs: Sequence[Job | NumpyStep], target: Target, threads: int) -> l
             steps.append(job)
             continue
         count = max(min(threads, int(job.cycles / _SHARING_CYCLES)), 1)
-        tasks = [task for i in range(count) if (task := job.task(Share(i, count)))]
-        steps.append(Phase(tasks, [link.label for link in chained] or [job.label]))
+        first, *rest = job.phases(count)
+        steps += [
+            Phase(first, [link.label for link in chained] or [job.label]),
+            *(Phase(x, []) for x in rest),
+        ]
     return steps
 
 
 def _chain_from(jobs: Sequence[Job | NumpyStep], users: Counter[Buffer], target: Target) -> list[ImageJob]:
-    """The longest run of the first jobs whose intermediate tensors are its own, and too large for L2."""
+    """The longest run of the first jobs whose intermediate tensors are its own, and far too large for L2.
+
+    Those of a few times its size come from the last-level cache about as fast as kernels use them.
+    """
     run: list[ImageJob] = []
     best: list[ImageJob] = []
     for job in jobs:
@@ -47,8 +53,8 @@ def _chain_from(jobs: Sequence[Job | NumpyStep], users: Counter[Buffer], target:
         used = Counter(buffer for link in run for buffer in link.buffers())
         private = all(buffer.space == "arena" and used[buffer] == users[buffer] for buffer in inner)
         if private and Chain.is_possible(run):
-            if any(buffer.size > target.l2_bytes // 2 for buffer in inner):
+            if any(buffer.size > 3 * target.l2_bytes for buffer in inner):
                 best = list(run)
-            if job.out.buffer.size <= target.l2_bytes // 2 and (best or len(run) == 1):
+            if job.out.buffer.size <= 3 * target.l2_bytes and (best or len(run) == 1):
                 break
     return best

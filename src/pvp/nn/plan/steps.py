@@ -34,7 +34,7 @@ class Phase:
     """Tasks that may run at once. The next phase starts when all are done."""
 
     tasks: list[Task]
-    labels: list[Label]
+    labels: list[Label]  # Empty if it goes on with the work of the phase before.
 
     def buffers(self) -> Iterator[Buffer]:
         calls = (call for task in self.tasks for call in task)

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pvp.nn.codegen.targets import CACHE_LINE
 from pvp.nn.ops import FLOAT32, Array, Shape, TensorType
 
 Space = Literal[
@@ -28,6 +29,10 @@ class Buffer:
     space: Space
     size: int
     contents: Array | None = None
+
+
+def whole_lines(size: int) -> int:
+    return -(-size // CACHE_LINE) * CACHE_LINE
 
 
 class Address(NamedTuple):

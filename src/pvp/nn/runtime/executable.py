@@ -12,10 +12,10 @@ from pvp.nn.codegen.targets import Target
 from pvp.nn.kernels.base import load_kernel
 from pvp.nn.ops import UNKNOWN, Array
 from pvp.nn.plan.steps import NumpyStep, Phase, Plan
-from pvp.nn.plan.views import View
+from pvp.nn.plan.views import View, whole_lines
 from pvp.nn.runtime import teams
 from pvp.nn.runtime.driver import FLAG_WORDS, Run
-from pvp.nn.runtime.layout import ABSOLUTE_SLOT, ARENA_SLOT, FIRST_TENSOR_SLOT, gather, lay_out, whole_lines
+from pvp.nn.runtime.layout import ABSOLUTE_SLOT, ARENA_SLOT, FIRST_TENSOR_SLOT, gather, lay_out
 from pvp.nn.runtime.program import encode
 from pvp.nn.weights import huge_pages
 

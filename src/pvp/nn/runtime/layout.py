@@ -11,7 +11,7 @@ from pvp.nn.codegen.targets import CACHE_LINE
 from pvp.nn.kernels.base import SCRATCH_SLOT
 from pvp.nn.ops import Array
 from pvp.nn.plan.steps import Phase, Plan
-from pvp.nn.plan.views import Buffer
+from pvp.nn.plan.views import Buffer, whole_lines
 
 ARENA_SLOT = 1
 ABSOLUTE_SLOT = 2  # Its base is zero.
@@ -24,10 +24,6 @@ class Layout:
     arena_bytes: int
     scratch_bytes: int  # for each thread
     constants: list[Buffer]  # Those that kernels read. They have no place until they are loaded.
-
-
-def whole_lines(size: int) -> int:
-    return -(-size // CACHE_LINE) * CACHE_LINE
 
 
 def lay_out(plan: Plan) -> Layout:

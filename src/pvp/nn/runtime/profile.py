@@ -35,4 +35,8 @@ def profile(executable: Executable, feeds: dict[str, Array], runs: int) -> list[
     for _ in range(runs):
         executable(feeds, stamped())
     medians = np.median(np.diff(np.reshape(stamps, (runs, -1))), axis=0)
-    return [StepTime(step.labels, float(seconds)) for step, seconds in zip(executable.plan.steps, medians)]
+    times: list[StepTime] = []
+    for step, seconds in zip(executable.plan.steps, medians.tolist()):
+        labels, before = (step.labels, 0) if step.labels else times.pop()
+        times.append(StepTime(labels, before + seconds))
+    return times

@@ -68,6 +68,9 @@ class Job:
     label: Label
     cycles: float  # A rough cost, to tell what is worth sharing between threads.
 
+    def phases(self, threads: int) -> list[list[Task]]:
+        return [[task for i in range(threads) if (task := self.task(Share(i, threads)))]]
+
     def task(self, share: Share) -> Task:
         raise NotImplementedError
 

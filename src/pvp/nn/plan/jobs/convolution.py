@@ -1,0 +1,45 @@
+"""The choice of algorithm for a convolution that mixes channels."""
+
+from __future__ import annotations
+
+from pvp.nn.ops import Array, Window
+from pvp.nn.plan import costs
+from pvp.nn.plan.jobs.base import Context, ImageJob, Results
+from pvp.nn.plan.jobs.direct import DirectJob
+from pvp.nn.plan.jobs.winograd import WinogradJob
+from pvp.nn.plan.steps import Label
+from pvp.nn.plan.views import View
+
+
+def conv_job(
+    context: Context,
+    layer: str,
+    source: View,
+    window: Window,
+    results: Results,
+    weight: Array,
+    rectified: bool,
+) -> ImageJob:
+    """`rectified` says that the source came through a ReLU."""
+    target, (outputs, inputs), (images, height, width, _) = (
+        context.target,
+        weight.shape[:2],
+        results.out.shape,
+    )
+    groups = source.shape[3] // inputs
+    conv = costs.ConvShape(window, inputs, outputs // groups, groups, height, width)
+    rate = costs.LAST_CACHE_RATE if context.weights_stay_cached else costs.MEMORY_RATE
+    skipping = rectified and groups == 1 and costs.skipping_pays(target, inputs * window.kernel[1], outputs)
+    cycles, winograd = (
+        costs.direct_cycles(target, conv, rate, skipping),
+        costs.best_winograd(target, conv, rate),
+    )
+    job: ImageJob
+    if winograd and winograd.cycles < 0.95 * cycles and (groups == 1 or window.strides == (1, 1)):
+        job, cycles = WinogradJob(context, source, results, weight, conv, winograd), winograd.cycles
+        method = f"winograd {winograd.down.outputs}×{winograd.across.outputs}"
+    else:
+        job = DirectJob(context, source, results, weight, conv, skipping)
+        method = "direct, skipping zeros" if skipping else "direct"
+    job.label, job.cycles = Label(layer, method, 2 * results.out.size * weight[0].size), cycles * images
+    return job
