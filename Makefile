@@ -17,7 +17,7 @@ lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
-	.venv-test/bin/lint-imports
+	.venv-test/bin/lint-imports --no-logo
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/node_calls.py

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
@@ -12,12 +12,19 @@ CLASS_NAMES = "microsoft/resnet-50"
 
 
 def download(model: Path, classes: Path) -> None:
-    weights = load_file(hf_hub_download(WEIGHTS, "model.safetensors"))
-    names = json.loads(Path(hf_hub_download(CLASS_NAMES, "config.json")).read_bytes())["id2label"]
+    weights = load_file(fetch(WEIGHTS, "model.safetensors"))
+    names = json.loads(fetch(CLASS_NAMES, "config.json").read_bytes())["id2label"]
     classes.write_text("".join(f"{names[str(index)]}\n" for index in range(len(names))), encoding="utf-8")
     unfinished = model.with_suffix(".part")
     unfinished.write_bytes(to_onnx(weights).SerializeToString())
     unfinished.replace(model)
+
+
+def fetch(repository: str, name: str) -> Path:
+    if isinstance(cached := try_to_load_from_cache(repository, name), str):
+        return Path(cached)
+    get_hf_file_metadata(hf_hub_url(repository, name))  # Offline this fails at once; a download would retry.
+    return Path(hf_hub_download(repository, name))
 
 
 def to_onnx(weights: dict) -> ModelProto:
