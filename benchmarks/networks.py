@@ -8,6 +8,7 @@ from builder import Blob, Builder
 
 CACHE = Path(__file__).resolve().parent.parent / "build" / "networks"
 NETWORKS = {}
+TUNED_ON = ["vgg16", "resnet50", "resnet18", "googlenet", "squeezenet", "mobilenet_v1", "mobilenet_v2"]
 
 
 def network(height=224, width=224):
@@ -138,6 +139,71 @@ def mobilenet_v2(net, x):
             x = net.add(x, y) if block else y
     x = net.conv(x, 1280, 1, activation="relu6")
     return net.dense(net.global_average(x), 1000)
+
+
+# The rest were written after the engine was tuned, to see whether its speed carries over.
+
+
+@network(352, 608)
+def silu_detector(net, x):
+    def conv(x, channels, size, stride=1):
+        return net.conv(x, channels, size, stride, activation="silu")
+
+    def stage(x, channels):
+        parts = [conv(x, channels // 2, 1), conv(x, channels // 2, 1)]
+        parts.append(net.add(parts[-1], conv(conv(parts[-1], channels // 2, 3), channels // 2, 3)))
+        return conv(net.concat(*parts), channels, 1)
+
+    levels = [conv(x, 24, 3, 2)]
+    for channels in (48, 96, 192, 384):
+        levels.append(stage(conv(levels[-1], channels, 3, 2), channels))
+    merged = [conv(net.concat(levels[-1], net.max_pool(levels[-1], 5, 1, pad=2)), 384, 1)]
+    for level in levels[-2:1:-1]:
+        merged.append(stage(net.concat(net.upsample(merged[-1]), level), level.channels))
+    return [net.conv(conv(conv(level, 80, 3), 80, 3), 85, 1, activation=None) for level in merged]
+
+
+@network(176, 304)
+def odd_unet(net, x):
+    skips = []
+    for channels in (21, 43, 87):
+        skips.append(net.conv(net.conv(x, channels, 3), channels, 3))
+        x = net.max_pool(skips[-1], 2, 2)
+    x = net.conv(x, 171, 3)
+    for skip in reversed(skips):
+        x = net.conv(net.conv(net.concat(net.upsample(x), skip), skip.channels, 3), skip.channels, 3)
+    return net.conv(x, 5, 1, activation="sigmoid")
+
+
+@network(192, 288)
+def grouped_resnet(net, x):
+    def branch(x, channels, stride):
+        y = net.conv(net.conv(x, 2 * channels, 1), 2 * channels, 3, stride, groups=16)
+        return net.conv(y, 3 * channels, 1, activation=None, gain=0.5)
+
+    return resnet(net, x, branch, (2, 2, 3, 2))
+
+
+@network(240, 320)
+def silu_mobile(net, x):
+    x = net.conv(x, 32, 3, 2, activation="silu")
+    for channels, size, stride, depth in [(24, 3, 2, 2), (40, 5, 2, 2), (88, 3, 2, 3), (120, 5, 1, 2), (208, 5, 2, 3)]:
+        for block in range(depth):
+            y = net.conv(x, 4 * x.channels, 1, activation="silu")
+            y = net.conv(y, y.channels, size, 1 if block else stride, groups=y.channels, activation="silu")
+            y = net.conv(y, channels, 1, activation=None)
+            x = net.add(y, x) if block else y
+    return net.dense(net.global_average(net.conv(x, 1000, 1, activation="silu")), 365)
+
+
+@network(200, 136)
+def dense_blocks(net, x):
+    x = net.conv(x, 50, 5, 2)
+    for depth in (4, 6, 8):
+        for _ in range(depth):
+            x = net.concat(x, net.conv(net.conv(x, 100, 1), 26, 3))
+        x = net.max_pool(net.conv(x, x.channels // 2, 1), 2, 2)
+    return net.dense(net.global_average(x), 102)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 from engines import ENGINES, load_onnxruntime
-from networks import NETWORKS, model_path
+from networks import NETWORKS, TUNED_ON, model_path
 
 # As a share of an output's largest value. pvp is held to its promise; a rival has only to be recognisable.
 PVP_TOLERANCE = 1e-4
@@ -165,7 +165,7 @@ def table(entries: list[Entry]) -> str:
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("networks", nargs="*", default=list(NETWORKS), help=f".onnx files, or of: {', '.join(NETWORKS)}")
+    add("networks", nargs="*", default=TUNED_ON, help=f".onnx files, or of: {', '.join(NETWORKS)}")
     add("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
     add("--threads", nargs="+", type=int, default=[1, 2])
     add("--batch", type=int, default=1)
