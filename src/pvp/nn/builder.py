@@ -20,7 +20,7 @@ from pvp.nn.ops.movement import PadMode
 from pvp.nn.ops.reductions import Reduction
 from pvp.nn.ops.resize import Coordinates, Interpolation, Rounding
 
-MAX_TENSOR_BYTES = 16 << 30
+MAX_TENSOR_BYTES = 8 << 30
 
 PerAxis = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]]

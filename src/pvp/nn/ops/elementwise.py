@@ -23,12 +23,18 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _power(x: Array, y: Array) -> Any:
+    """NumPy refuses negative powers of integers, which round toward zero here."""
+    negative = x.dtype.kind != "f" and (y < 0).any()
+    return (np.float_power if negative else np.power)(x, y).astype(x.dtype)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": _divide,
-    "power": lambda x, y: np.power(x, y).astype(x.dtype),
+    "power": _power,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "mod": np.mod,

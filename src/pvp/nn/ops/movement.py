@@ -97,6 +97,8 @@ class Pad(Op):
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
         require(len(self.pads) == len(x.shape), f"{len(x.shape)} axes need that many pairs of pads")
+        filled = all(size or not any(pad) for size, pad in zip(x.shape, self.pads))
+        require(filled or self.mode == "constant", "an empty axis has nothing to pad with")
         return TensorType(tuple(size + sum(pad) for size, pad in zip(x.shape, self.pads)), x.dtype)
 
     def reference(self, *inputs: Array) -> Array:

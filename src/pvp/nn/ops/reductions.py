@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,7 +43,10 @@ class Reduce(Op):
         if self.kind in ("max", "min"):
             return np.asarray(getattr(x, self.kind)(self.axes, keepdims=True, initial=self._neutral(x)))
         wide = np.float64 if x.dtype.kind == "f" else None
-        return np.asarray(getattr(x, self.kind)(self.axes, wide, keepdims=True)).astype(x.dtype)
+        total = (x.prod if self.kind == "prod" else x.sum)(self.axes, wide, keepdims=True)
+        if self.kind == "mean":
+            total = total / math.prod(x.shape[axis] for axis in self.axes)
+        return np.asarray(total).astype(x.dtype)
 
     def _neutral(self, x: Array) -> float:
         ends: tuple[float, float] = (-np.inf, np.inf) if x.dtype.kind == "f" else (False, True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -31,14 +32,15 @@ class GridSample(Op):
 
     def reference(self, *inputs: Array) -> Array:
         x, grid = inputs
-        pixels = np.ascontiguousarray(np.moveaxis(x, 1, -1))
-        image = np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 2))
-        taps = [self._taps(grid[..., -1 - axis], size) for axis, size in enumerate(x.shape[2:])]
-        total = np.zeros((*grid.shape[:-1], x.shape[1]), np.result_type(x, grid))
+        sizes = x.shape[2:]
+        taps = [self._taps(grid[..., -1 - axis], size) for axis, size in enumerate(sizes)]
+        total = np.zeros((*x.shape[:2], *grid.shape[1:-1]), np.result_type(x, grid))
         for corner in itertools.product(*taps):
             indices, weights = zip(*corner)
-            total += pixels[image, *indices] * np.expand_dims(math.prod(weights), -1)
-        return np.moveaxis(total, -1, 1).astype(x.dtype)
+            places, weight = np.ravel_multi_index(indices, sizes), reduce(np.multiply, weights)
+            for image, planes in enumerate(x.reshape(*x.shape[:2], math.prod(sizes))):
+                total[image] += planes.take(places[image], 1) * weight[image]
+        return total.astype(x.dtype, copy=False)
 
     def _taps(self, position: Array, size: int) -> list[tuple[Array, Array]]:
         """The indices that each position reads on one axis, with their weights."""

@@ -12,6 +12,8 @@ import numpy as np
 from pvp.nn.errors import ShapeError
 from pvp.nn.ops.base import Array, Op, Shape, TensorType, require, show_shape
 
+MAX_REACH = 1 << 20
+
 Pads = tuple[tuple[int, int], ...]
 
 
@@ -31,6 +33,10 @@ class Window:
         require(
             min(self.kernel + self.strides + self.dilations, default=0) > 0,
             "kernel sizes, strides and dilations must be positive",
+        )
+        reach = max(*self.extents, *self.strides, *(abs(n) for pad in self.pads for n in pad))
+        require(
+            reach <= MAX_REACH, f"a window, stride or padding of {reach} is over the limit of {MAX_REACH}"
         )
 
     @property

@@ -50,6 +50,7 @@ def test_real_model_matches_its_case(data, name):
         (11, "y = LogSoftmax <axis = 2> (x)"),
         (11, "m = ReduceMean <axes = [-1], keepdims = 0> (x) y = Unsqueeze <axes = [1]> (m)"),
         (11, 'y = AveragePool <kernel_shape = [3, 2], strides = [2, 2], auto_pad = "SAME_LOWER"> (x)'),
+        (11, "r = Round(x) i = ArgMin <axis = 1> (r) y = Cast <to = 1> (i)"),
         (13, "y = LRN <size = 3, alpha = 0.5> (x)"),
     ],
 )

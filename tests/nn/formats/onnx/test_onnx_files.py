@@ -183,3 +183,17 @@ class WeightsInInit(pvp.nn.Layer):
 def test_a_users_operator_in_its_own_domain(tmp_path, layer):
     path = saved(dense("y = com.example.Scaled <gain = 3.0> (x, w)"), tmp_path)
     assert_close(pvp.nn.load(path, layers=[layer]).run(X)["y"], X @ WEIGHT * 3)
+
+
+def test_a_name_that_is_not_text(tmp_path):
+    path = tmp_path / "net.onnx"
+    path.write_bytes(dense().SerializeToString().replace(b"MatMul", b"Mat\xfful"))
+    with pytest.raises(ModelError, match="damaged"):
+        pvp.nn.load(path)
+
+
+def test_an_absurd_window_is_refused(tmp_path):
+    nodes = 'y = MaxPool <kernel_shape = [3000000000], auto_pad = "SAME_UPPER"> (x)'
+    model = model_of(f"net (float[1, 2, 64] x) => (float[] y) {{ {nodes} }}")
+    with pytest.raises(InputError, match=r"MaxPool.*over the limit"):
+        pvp.nn.load(saved(model, tmp_path)).run(X[None])

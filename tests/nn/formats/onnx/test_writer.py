@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from caffe_cases import CASES
+from doc_examples import run_page
 from model_files import assert_close, caffe_input, caffe_layer, noise, write_caffe
 from onnx_models import assert_same, model_of, run_in_onnxruntime, saved
 
@@ -150,3 +151,11 @@ def test_a_layer_in_numpy_is_refused_by_name(tmp_path):
     net = net_of(*write_caffe(tmp_path, caffe_input("x", (1, 2)) + caffe_layer("Mine")), layers=[Mine])
     with pytest.raises(pvp.nn.ModelError, match=r'layer "y" cannot be written as ONNX.*give it a `lower`'):
         to_onnx(net)
+
+
+def test_the_manuals_example(tmp_path):
+    text = caffe_input("x", (1, 4)) + caffe_layer("InnerProduct", "inner_product_param { num_output: 2 }")
+    x, weight, bias = noise(3, 4), noise(2, 4), noise(2)
+    write_caffe(tmp_path, text, {"y": [weight, bias]})
+    run_page("docs/onnx.md", tmp_path)
+    assert_close(run_in_onnxruntime(onnx.load(tmp_path / "net.onnx"), {"x": x})["y"], x @ weight.T + bias)

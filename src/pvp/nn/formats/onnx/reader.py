@@ -35,6 +35,8 @@ def read(path: Path, layers: LayerTable) -> Model:
         raise
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
+    except TypeError as error:  # Protobuf hands over a name that is not UTF-8 as bytes.
+        raise ModelError(f"{path}: it is damaged: a name in it is not text") from error
 
 
 @dataclass(frozen=True)

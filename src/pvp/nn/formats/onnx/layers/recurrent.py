@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -53,7 +54,10 @@ class _Recurrent(Operator):
             cell = _Cell(functions, *(None if w is None else w[index] for w in weights))  # type: ignore[arg-type]
             zeros = graph.broadcast_to(np.zeros((), x.dtype), (x.shape[1], cell.size))
             states = [zeros if state is None else self._time_first(state)[index] for state in initial]
-            projected, outputs = cell.projected(x), {}
+            projected, outputs = (
+                graph.split(cell.projected(x.reshape(-1, x.shape[2])), [x.shape[1]] * x.shape[0]),
+                {},
+            )
             for time in range(x.shape[0])[:: -1 if index or self.direction == "reverse" else 1]:
                 stepped = self.step(projected[time], states, cell)
                 if lengths is None:
@@ -62,7 +66,9 @@ class _Recurrent(Operator):
                     running = (lengths > time)[:, None]
                     outputs[time] = graph.where(running, stepped[0], 0)
                     states = [graph.where(running, new, old) for new, old in zip(stepped, states)]
-            sequences.append(graph.stack([outputs[time] for time in sorted(outputs)]))
+            sequences.append(
+                graph.concat([outputs[time] for time in sorted(outputs)]).reshape(*x.shape[:2], -1)
+            )
             finals.append(states)
         sequence = graph.stack(sequences, 1)
         last = [graph.stack(states, self.layout) for states in zip(*finals)]
@@ -111,9 +117,14 @@ class _Cell:
         product = x @ self.input_weights.T
         return product if self.biases is None else product + self.biases[: product.shape[-1]]
 
-    def recurred(self, hidden: Value, gates: slice = slice(None)) -> Value:
-        product = hidden @ self.state_weights[gates].T
-        return product if self.biases is None else product + self.biases[self.biases.size // 2 :][gates]
+    def recurred(self, hidden: Value, gates: slice | None = None) -> Value:
+        weights, biases = self._state_terms
+        product = hidden @ (weights if gates is None else weights[:, gates])
+        return product if biases is None else product + (biases if gates is None else biases[gates])
+
+    @cached_property
+    def _state_terms(self) -> tuple[Value, Value | None]:
+        return self.state_weights.T, None if self.biases is None else self.biases[self.biases.size // 2 :]
 
 
 class _OneState(_Recurrent):
@@ -146,7 +157,7 @@ class GRU(_OneState):
 
     def step(self, x: Value, states: list[Value], cell: _Cell) -> list[Value]:
         (hidden,), (gate, activation), split = states, cell.functions, 2 * cell.size
-        recurred = cell.recurred(hidden, slice(None if self.linear_before_reset else split))
+        recurred = cell.recurred(hidden, None if self.linear_before_reset else slice(split))
         update, reset = cell.gates(gate(self.clipped(x[:, :split] + recurred[:, :split])))
         if self.linear_before_reset:
             memory = reset * recurred[:, split:]

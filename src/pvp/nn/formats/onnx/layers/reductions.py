@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from pvp.nn import ops
 from pvp.nn.builder import Builder
-from pvp.nn.formats.onnx.layers.base import Operator, integers, number, onnx
+from pvp.nn.formats.onnx.layers.base import Operator, along, integers, number, onnx
 from pvp.nn.graph import Value
 from pvp.nn.ops.base import checked_axis
 
@@ -81,12 +81,20 @@ class ArgMax(Operator):
 
     def lower(self, graph: Builder, x: Value) -> Value:
         axis = checked_axis(self.axis, x.ndim)
-        op = ops.ArgMax(axis, largest=self.layer_type == "ArgMax")
         if self.select_last_index:
-            result = x.shape[axis] - 1 - graph.apply(op, _flipped(x, axis))
+            result = x.shape[axis] - 1 - self._first(graph, _flipped(x, axis), axis)
         else:
-            result = graph.apply(op, x)
+            result = self._first(graph, x, axis)
         return result if self.keepdims else _without(result, [axis])
+
+    def _first(self, graph: Builder, x: Value, axis: int) -> Value:
+        largest, count = self.layer_type == "ArgMax", x.shape[axis]
+        if axis == x.ndim - 1 or x.dtype != np.float32 or not 0 < count < 2**24:
+            return graph.apply(ops.ArgMax(axis, largest), x)
+        # NumPy is slow across planes, as in a segmenter's last layer. Two reductions are generated code.
+        beaten = x < x.max(axis, keepdims=True) if largest else x > x.min(axis, keepdims=True)
+        positions = along(graph.arange(count).astype(x.dtype), axis, x.ndim)
+        return graph.where(beaten, count, positions).min(axis, keepdims=True).astype(np.int64)
 
 
 @onnx("CumSum")
