@@ -38,11 +38,11 @@ def increment_in_bucket(data: pvp.DataBucket, params: pvp.Params) -> pvp.DataBuc
     return data
 
 
-def chain(func, kind, message, *, declares_ports=False):
+def chain(func, kind, message, *, declares_ports=False, **keys):
     """A function that times a run of the chain. `message` makes a value that carries a number."""
     ports = {"data": {"x": kind}, "output": {"x": kind}} if declares_ports else {}
     nodes = [{"name": "src", "type": "source", "data": {"type": kind}}]
-    nodes += [{"name": f"n{index}", "func": func, **ports} for index in range(LENGTH)]
+    nodes += [{"name": f"n{index}", "func": func, **ports, **keys} for index in range(LENGTH)]
     pipeline = pvp.load({"nodes": nodes, "edges": [" -> ".join(node["name"] for node in nodes)]})
     last = f"n{LENGTH - 1}.{'x' if declares_ports else kind}"
 
@@ -70,12 +70,16 @@ def native_chains(folder):
     library = folder / "libtrivial.so"
     build_plugin([HERE / "trivial_nodes.cpp"], library, opencv=False)
 
-    def native(name, kind, message):
-        return chain({"library": str(library), "name": name}, kind, message, declares_ports=True)
-
+    kinds = {
+        "int": ("increment", int),
+        "image": ("increment_pixel", partial(np.full, (1, 1), dtype=np.int32)),
+    }
     return {
-        "C++ plug-in, an int": native("increment", "int", int),
-        "C++ plug-in, an image": native("increment_pixel", "image", partial(np.full, (1, 1), dtype=np.int32)),
+        f"C++ plug-in, {'parallel' if parallel else 'in order'}, an {kind}": chain(
+            {"library": str(library), "name": name}, kind, message, declares_ports=True, parallel=parallel
+        )
+        for kind, (name, message) in kinds.items()
+        for parallel in (False, True)
     }
 
 

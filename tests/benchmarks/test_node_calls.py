@@ -12,4 +12,4 @@ def test_every_chain_runs_and_gives_the_right_sums():
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
     if "tbb_chains" in finished.stderr:
         pytest.skip("install TBB's headers (Debian: libtbb-dev)")
-    assert finished.stdout.count("×) |\n") == 6
+    assert finished.stdout.count("×) |\n") == 8
