@@ -59,6 +59,7 @@ def test_a_join_may_be_of_any_width():
     ("nodes", "edges", "message"),
     [
         ([call("s", subtract)], ["n, m -> s"], 'Name the ports, as in "n.int -> s.a"'),
+        ([call("d", double)], ["n, m -> d"], 'one free input, "x", but edges bring "n.int" and "m.int"'),
         ([call("s", subtract)], ["n -> s"], "more than one way"),
         ([call("s", subtract)], ["n -> s.a"], 'Nothing feeds its input "b"'),
         ([call("s", subtract)], ["n -> s.a", "m -> s.a"], 'already fed by "n.int"'),

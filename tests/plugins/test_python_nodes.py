@@ -75,6 +75,14 @@ def test_parameters_take_any_type_that_pydantic_can_check():
     assert column(load([node]), "f.string") == ["(1, 2) 3"]
 
 
+def test_the_config_may_name_the_parts_of_a_plain_tuple():
+    def halves(x: int) -> tuple[int, int]:
+        return divmod(x, 3)
+
+    (result,) = results(load([N, call("h", halves, output={"whole": "int", "rest": "int"})], "n -> h"))
+    assert dict(result) == {"h.whole": 1, "h.rest": 1}
+
+
 def test_sys_exit_in_a_node_fails_only_the_item():
     def quits(x: int) -> int:
         raise SystemExit(3)

@@ -1,10 +1,11 @@
-"""Keeps the process-wide thread pools of OpenCV and BLAS within a run's budget."""
+"""What a run sets for the whole process: the thread pools of OpenCV and BLAS, and the allocator."""
 
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 _lock = threading.Lock()
@@ -30,3 +31,12 @@ def library_threads(count: int) -> Iterator[None]:
             _runs -= 1
             if not _runs:
                 _restore.close()
+
+
+def keep_freed_frames() -> None:
+    """Stops glibc from handing each freed frame back to the kernel, to be faulted in again for the next.
+
+    That cost a third of a 720p blur and Canny. glibc keeps up to twice the largest block that it has seen
+    freed, of up to 32 MB (see mallopt(3)). The block is never touched, so elsewhere this costs nothing.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -27,6 +27,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from pvp.pipeline.plan import Chain, Plan, Step
 from pvp.pipeline.sealing import SCALARS, detached, sealer
 from pvp.plugins.contract import ITEM, RESULT, Instance, Mode
@@ -52,6 +54,7 @@ def compile_chain(
         "SKIP": SKIP,
         "Failure": Failure,
         "Result": Result,
+        "ndarray": np.ndarray,
         "absent": _absent,
         "detached": detached,
         "NEEDS_NO_SEAL": _NEEDS_NO_SEAL,
@@ -141,6 +144,9 @@ def _unusual(variable: str, type_name: str, parallel: bool) -> str | None:
     """A quick test that is false for the values which sealing would leave as they are."""
     if type_name in SCALARS:
         return f"type({variable}) is not {SCALARS[type_name].__name__}"
+    if type_name in ("image", "tensor"):
+        wrong_rank = f" or not 2 <= {variable}.ndim <= 3" if type_name == "image" else ""
+        return f"type({variable}) is not ndarray or {variable}.flags.writeable{wrong_rank}"
     if type_name in ("json", "any") and parallel:
         return f"type({variable}) not in NEEDS_NO_SEAL"
     return None

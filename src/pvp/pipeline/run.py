@@ -16,7 +16,7 @@ from pvp.cores import available_cores
 from pvp.errors import PvpError
 from pvp.outputs import OutputFolder
 from pvp.pipeline.assembly import assemble
-from pvp.pipeline.budget import library_threads
+from pvp.pipeline.budget import keep_freed_frames, library_threads
 from pvp.pipeline.chains import Row, compile_chain, tap_runner
 from pvp.pipeline.graph import Graph
 from pvp.pipeline.instances import Instances
@@ -74,6 +74,7 @@ class Run:
         self._parcels = self._commit_parcels()
         self._results = (Result(row, self._layout) for rows in self._parcels for row in rows)
 
+        keep_freed_frames()
         with ExitStack() as stack:
             self._shared = Instances(
                 [node for node in self._nodes if not node.opens_per_stream], self._context

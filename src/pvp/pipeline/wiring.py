@@ -288,6 +288,9 @@ def _mismatch(node: str, offers: Sequence[Offer], free: Sequence[Port]) -> str:
 
 def _ambiguity(node: str, offers: Sequence[Offer], ports: Sequence[Port]) -> str:
     names = ", ".join(f'"{port.name}"' for port in ports)
+    if len(ports) == 1 and len({offer.feed.origin.node for offer in offers}) > 1:
+        brought = " and ".join(map(str, offers))
+        return f'"{node}" has one free input, {names}, but edges bring {brought}. Keep one.'
     port = next(port for port in ports if _fits(offers[0], port))
     return (
         f'There is more than one way to give {", ".join(map(str, offers))} to the inputs of "{node}" '

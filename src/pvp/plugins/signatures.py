@@ -80,8 +80,8 @@ def lone_name(kind: DataType) -> str:
 
 
 def leaves_outputs_open(returns: Any) -> bool:
-    """Whether the config decides how many outputs there are: for no annotation, or `T | tuple[T, ...]`."""
-    return returns is Any or _one_or_more(returns) is not None
+    """Whether the config decides how many outputs there are: no annotation, a tuple, `T | tuple[T, ...]`."""
+    return returns in (Any, tuple) or get_origin(returns) is tuple or _one_or_more(returns) is not None
 
 
 def _one_or_more(returns: Any) -> Any:
