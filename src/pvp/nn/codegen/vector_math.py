@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from pvp.nn.codegen.values import Int, Vector
 
 # Adding this leaves the nearest integer in the low bits of a float32.
 _ROUNDER = 1.5 * 2**23
-# ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-_LN2_HIGH = 355 / 512
-_LN2_LOW = math.log(2) - _LN2_HIGH
+_LOG2_E = 1 / math.log(2)
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -26,13 +28,29 @@ def _from_bits(bits: Int) -> Vector:
     return bits.cast("bitcast", Vector, bits.type.replace("i32", "float"))
 
 
+@cache
+def _exp2_series(low: float) -> list[float]:
+    """A near-minimax polynomial for 2ˣ from `low` to `low` + 1, which is exactly 1 at 0."""
+    quotient = Chebyshev.interpolate(lambda x: np.expm1((x + 1e-9) / _LOG2_E) / (x + 1e-9), 4, [low, low + 1])
+    return [1, *quotient.convert(kind=Polynomial).coef.round(9).tolist()]
+
+
+def _exp2(x: Vector) -> Vector:
+    """A polynomial in the fraction of x, with the whole part as its exponent."""
+    if x.code.target.name == "avx512":  # It has an instruction for each of those steps.
+        unmasked = x, "i16 -1", "i32 4"
+        fraction = x.code.call(Vector, x.type, "llvm.x86.avx512.mask.reduce.ps.512", x, "i32 9", *unmasked)
+        power = _polynomial(fraction, _exp2_series(0))
+        return x.code.call(Vector, x.type, "llvm.x86.avx512.mask.scalef.ps.512", power, x, *unmasked)
+    x = x.at_least(-127).at_most(128)  # As exponents, these make the bits of 0 and of infinity.
+    rounded = x + (_ROUNDER + 127)
+    return _polynomial(x - (rounded - (_ROUNDER + 127)), _exp2_series(-0.5)) * _from_bits(
+        rounded.bits() << 23
+    )
+
+
 def exp(x: Vector) -> Vector:
-    """2ⁿ eʳ with |r| ≤ ln 2 / 2. At the clamp's ends, the bits of 2ⁿ are those of 0 and of infinity."""
-    x = x.at_least(-88.0).at_most(88.8)
-    rounded = x.fma(1 / math.log(2), _ROUNDER + 127)
-    n = rounded - (_ROUNDER + 127)
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    return _polynomial(r, [1 / math.factorial(k) for k in range(7)]) * _from_bits(rounded.bits() << 23)
+    return _exp2(x * _LOG2_E)
 
 
 def log(x: Vector) -> Vector:
@@ -47,12 +65,12 @@ def log(x: Vector) -> Vector:
     return ((x > 0) & (x < math.inf)).select(finite, special)
 
 
-def sigmoid(x: Vector) -> Vector:
-    return 1 / (1 + exp(-x))
+def sigmoid_times(x: Vector, factor: Vector | float) -> Vector:
+    return factor / (1 + _exp2(x * -_LOG2_E))
 
 
 def softplus(x: Vector) -> Vector:
-    small = exp(-abs(x))
+    small = _exp2(abs(x) * -_LOG2_E)
     return x.at_least(0) + (small < 1e-2).select(
         small * _polynomial(small, [1, -1 / 2, 1 / 3]), log(1 + small)
     )
@@ -64,7 +82,7 @@ def _odd(x: Vector, magnitude: Vector, series: Sequence[float]) -> Vector:
 
 
 def tanh(x: Vector) -> Vector:
-    small = exp(abs(x) * -2)
+    small = _exp2(abs(x) * (-2 * _LOG2_E))
     return _odd(x, (1 - small) / (1 + small), [1, -1 / 3, 2 / 15])
 
 
@@ -72,7 +90,9 @@ def erf(x: Vector) -> Vector:
     """Abramowitz and Stegun's formula 7.1.26."""
     t = 1 / abs(x).fma(0.3275911, 1)
     tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    return _odd(x, 1 - tail * exp(-(x * x)), [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10)])
+    return _odd(
+        x, 1 - tail * _exp2(x * x * -_LOG2_E), [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10)]
+    )
 
 
 def nearest(x: Vector) -> Vector:

@@ -25,10 +25,13 @@ MAX_OPS = 24
 MAX_TAPS = 2048  # Windows are unrolled.
 
 _CASTS = {np.dtype(np.uint8): "byte_to_float", np.dtype(bool): "flag_to_float"}
+# outer(inner(a, ...), b) as merged(a, ..., b), which takes an instruction fewer.
+_MERGED = {("add", "multiply"): "multiply_add", ("multiply", "sigmoid"): "sigmoid_times"}
 _REFERENCES: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
     **dict.fromkeys(_CASTS.values(), lambda x: x.astype(FLOAT32)),
     "multiply_add": lambda x, factor, addend: x * factor + addend,
+    "sigmoid_times": lambda x, factor: factor / (1 + np.exp(-x)),
     "relu": lambda x: np.maximum(x, 0),
 }
 
@@ -186,9 +189,14 @@ def _flattened(root: _Term | Value, first_inputs: tuple[Value, ...]) -> tuple[Fo
     steps: dict[_Term, _Term] = {}
     for term in ordered:
         steps[term] = term
-        for product, addend in (term.arguments, term.arguments[::-1]) if term.function == "add" else ():
-            if isinstance(product, _Term) and product.function == "multiply" and uses[product] == 1:
-                steps[term] = _Term("multiply_add", (*steps.pop(product).arguments, addend))
+        for inner, other in (term.arguments, term.arguments[::-1]) if len(term.arguments) == 2 else ():
+            if (
+                isinstance(inner, _Term)
+                and uses[inner] == 1
+                and (term.function, steps[inner].function) in _MERGED
+            ):
+                merged = _MERGED[term.function, steps[inner].function]
+                steps[term] = _Term(merged, (*steps.pop(inner).arguments, other))
                 break
     inputs = [x for x in uses if isinstance(x, Value)]
     number = {x: i for i, x in enumerate([*inputs, *steps])}

@@ -138,13 +138,15 @@ def transposed_conv_by_phases(
     pads, crop = [], []
     for axis, (stride, (start, _)) in enumerate(zip(window.strides, window.pads)):
         first, last = start // stride, -(-(start + sizes[axis]) // stride)
-        pads.append((phased.shape[2 + axis] - 1 - first, last - x.shape[2 + axis]))
+        pads.append((phased.shape[3 + axis] - 1 - first, last - x.shape[2 + axis]))
         crop.append(slice(start % stride, start % stride + sizes[axis]))
-    phases = graph.conv(graph.pad(x, [0, 0, *pads]), phased, groups=op.groups)
+    padded = graph.pad(x, [0, 0, *pads])
+    if op.groups == 1:
+        phases = graph.conv(padded, phased.reshape(-1, *phased.shape[2:]))
+    else:
+        phases = graph.concat([graph.conv(padded, one, groups=op.groups) for one in phased], 1)
     (height, width), (down, across) = phases.shape[2:], window.strides
-    interleaved = phases.reshape(images, op.groups, down, across, -1, height, width).transpose(
-        0, 1, 4, 5, 2, 6, 3
-    )
+    interleaved = phases.reshape(images, down, across, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
     return interleaved.reshape(images, channels, height * down, width * across)[:, :, *crop]
 
 
@@ -156,7 +158,8 @@ def _phase_weights(
     spread = np.zeros((inputs, outputs, rows * strides[0], columns * strides[1]), weight.dtype)
     spread[:, :, :: dilations[0], :: dilations[1]][:, :, : kernel[0], : kernel[1]] = weight
     split = spread.reshape(groups, inputs // groups, outputs, rows, strides[0], columns, strides[1])
-    return split.transpose(0, 4, 6, 2, 1, 3, 5)[..., ::-1, ::-1].reshape(-1, inputs // groups, rows, columns)
+    flipped = split.transpose(4, 6, 0, 2, 1, 3, 5)[..., ::-1, ::-1]
+    return flipped.reshape(-1, groups * outputs, inputs // groups, rows, columns)
 
 
 @rule(ops.Pool)

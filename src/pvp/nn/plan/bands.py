@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.plan.jobs.base import ImageJob, Job, Part, Share
 from pvp.nn.plan.jobs.direct import ProductJob
 from pvp.nn.plan.jobs.strided import copy_job
-from pvp.nn.plan.steps import Call, Task
+from pvp.nn.plan.steps import Task
 from pvp.nn.plan.views import Address, Buffer, View
 
 
@@ -26,7 +26,7 @@ class Chain(Job):
         }
         self.cycles = sum(link.cycles for link in links)
         self._row_multiple = max(link.row_multiple for link in links if link.out.buffer not in self._inner)
-        rows = len(self._last.whole.images) * len(self._last.whole.rows)
+        rows = self._last.out.shape[0] * self._last.out.shape[1]
         self._band_rows = max(rows * (target.l2_bytes // 2) // sum(buffer.size for buffer in self._inner), 2)
 
     @staticmethod
@@ -74,7 +74,7 @@ class Chain(Job):
                             (before.stop - rows.start) * row_stride,
                         )
                 for link, rows in work:
-                    task += _relocated(link.calls(Part(band.images, rows)), shifts)
+                    task += relocate(link.calls(Part(band.images, rows)), shifts)
         return task
 
     def _work_for(
@@ -124,9 +124,10 @@ def _move_up(band: Buffer, distance: int, size: int) -> Task:
     return copy_job("", top, top._replace(offset=distance // 4)).task(Share())
 
 
-def _relocated(calls: Task, shifts: dict[Buffer, Address]) -> Iterator[Call]:
-    for call in calls:
+def relocate(task: Task, shifts: dict[Buffer, Address]) -> Task:
+    """Points the calls at other buffers. Each shift is where the start of the old buffer would lie."""
+    for call in task:
         for name, x in call.arguments.items():
             if isinstance(x, Address) and (shift := shifts.get(x.buffer)):
                 call.arguments[name] = Address(shift.buffer, shift.offset + x.offset)
-        yield call
+    return task

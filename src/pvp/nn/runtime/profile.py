@@ -35,8 +35,11 @@ def profile(executable: Executable, feeds: dict[str, Array], runs: int) -> list[
     for _ in range(runs):
         executable(feeds, stamped())
     medians = np.median(np.diff(np.reshape(stamps, (runs, -1))), axis=0)
-    times: list[StepTime] = []
+    totals: dict[tuple[object, ...], StepTime] = {}  # A layer may take several phases, or go image by image.
+    key: tuple[object, ...] = ()
     for step, seconds in zip(executable.plan.steps, medians.tolist()):
-        labels, before = (step.labels, 0) if step.labels else times.pop()
-        times.append(StepTime(labels, before + seconds))
-    return times
+        key = tuple(label[:2] for label in step.labels) or key
+        labels, before = totals.get(key, ([label._replace(flops=0) for label in step.labels], 0))
+        added = [a._replace(flops=a.flops + b.flops) for a, b in zip(labels, step.labels)]
+        totals[key] = StepTime(added or labels, before + seconds)
+    return list(totals.values())

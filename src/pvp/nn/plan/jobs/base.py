@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.formula import Formula
@@ -131,8 +132,17 @@ class ImageJob(Job):
         self.whole = Part(range(self.out.shape[0]), range(self.out.shape[1]))
         self.takes_batches = all(map(continues_across_images, (self.out, *results.operands)))
 
+    def views(self) -> tuple[View, ...]:
+        return self.source, self.out, *self.results.operands
+
     def buffers(self) -> set[Buffer]:
-        return {view.buffer for view in (self.source, self.out, *self.results.operands)}
+        return {view.buffer for view in self.views()}
+
+    def for_image(self, image: int) -> Self:
+        job, images = copy(self), len(self.whole.images)
+        job.whole, job.cycles = Part(range(image, image + 1), self.whole.rows), self.cycles / images
+        job.label = self.label._replace(flops=self.label.flops // images)
+        return job
 
     def reach(self, rows: range) -> range:
         """The rows of the source that these rows read, counting those of the padding."""

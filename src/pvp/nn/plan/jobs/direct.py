@@ -77,7 +77,8 @@ class DirectJob(ImageJob):
     def task(self, share: Share) -> Task:
         """Threads share out whichever is more to read: the weights, or the pixels."""
         rows, blocks = len(self.whole.rows) * len(self.whole.images), self.kernel.blocks.total
-        heavy = self.weight_bytes > 4 * (self.source.size + self.out.size) or rows < share.total
+        tensors = (self.source.size + self.out.size) * len(self.whole.images) // self.out.shape[0]
+        heavy = self.weight_bytes > 4 * tensors or rows < share.total
         if heavy and _waste(blocks, share.total) <= _waste(rows, share.total) + 0.15:
             return self.calls(self.whole, share)
         return super().task(share)
