@@ -32,7 +32,7 @@ def _from_bits(bits: Int) -> Vector:
 def _exp2_series(low: float) -> list[float]:
     """A near-minimax polynomial for 2ˣ from `low` to `low` + 1, which is exactly 1 at 0."""
     quotient = Chebyshev.interpolate(lambda x: np.expm1((x + 1e-9) / _LOG2_E) / (x + 1e-9), 4, [low, low + 1])
-    return [1, *quotient.convert(kind=Polynomial).coef.round(9).tolist()]
+    return [1, *(round(float(np.real(c)), 9) for c in quotient.convert(kind=Polynomial).coef)]
 
 
 def _exp2(x: Vector) -> Vector:
