@@ -16,6 +16,7 @@ from pvp.pipeline.problems import Problems, at_node
 from pvp.pipeline.schema import FunctionSpec
 from pvp.plugins import python
 from pvp.plugins.contract import Declared, Library, NodeType
+from pvp.plugins.installed import installed_libraries
 
 _FILE_SUFFIXES = (".py", ".so", ".dylib", ".dll", *CONFIG_SUFFIXES)
 
@@ -68,7 +69,10 @@ class Libraries:
         return library.describe(func, declared)
 
     def _owner_of(self, func: str) -> Library:
-        owners = {place: library for place, library in self._loaded.items() if func in library}
+        libraries = self._loaded
+        if not any(func in library for library in (*libraries.values(), BUILT_IN)):
+            libraries = {**installed_libraries(), **libraries}  # Last, so installing changes no pipeline.
+        owners = {place: library for place, library in libraries.items() if func in library}
         if len(owners) > 1:
             places = " and ".join(f'"{place}"' for place in owners)
             choice = f'{{"library": ..., "name": "{func}"}}'
@@ -77,7 +81,7 @@ class Libraries:
             return next(iter(owners.values()))
         if func in BUILT_IN:
             return BUILT_IN
-        names = [name for library in (*self._loaded.values(), BUILT_IN) for name in library.names()]
+        names = [name for library in (*libraries.values(), BUILT_IN) for name in library.names()]
         unless = ", unless it is in the library that failed" if self._any_failed else ""
         raise PvpError(f'There is no function "{func}"{unless}. {suggestion(func, names)}')
 
