@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,9 @@ from pvp.nn.ops import FLOAT32, Array, Shape
 
 if TYPE_CHECKING:
     from pvp.nn.layer import Layer
+
+# Shapes by input name. A bare shape does for a model with one input.
+Shapes = Mapping[str, Sequence[int]] | Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,19 @@ class Model:
     outputs: tuple[str, ...]
     constants: dict[str, Array] = field(default_factory=dict)
 
-    def with_input_shapes(self, shapes: Mapping[str, Shape]) -> Model:
-        for name in shapes:
+    def named_shapes(self, shapes: Shapes) -> dict[str, Shape]:
+        if not isinstance(shapes, Mapping):
+            read = {name for call in self.layers for name in call.inputs}
+            names = [name for name in self.inputs if name in read]
+            if shapes and len(names) != 1:
+                raise ModelError(f"the model has the inputs {names}: say which one is meant")
+            shapes = dict.fromkeys(names if shapes else (), shapes)
+        for name, shape in shapes.items():
             if name not in self.inputs:
                 raise ModelError(f'the model has no input "{name}". {suggestion(name, self.inputs)}')
-        changed = {name: replace(self.inputs[name], shape=tuple(shape)) for name, shape in shapes.items()}
+            InputSpec(tuple(shape)).check(f'input "{name}"')
+        return {name: tuple(shape) for name, shape in shapes.items()}
+
+    def with_input_shapes(self, shapes: Shapes) -> Model:
+        changed = {name: replace(self.inputs[name], shape=x) for name, x in self.named_shapes(shapes).items()}
         return replace(self, inputs=self.inputs | changed)

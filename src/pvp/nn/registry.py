@@ -19,6 +19,7 @@ from pvp.nn.errors import LayerError, ModelError
 from pvp.nn.layer import Layer, LayerTable, layers_in
 
 ENTRY_POINTS = "pvp.layers"
+_LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
 LayerSource = str | os.PathLike[str] | ModuleType | type[Layer]
 
@@ -36,6 +37,7 @@ class Use(NamedTuple):
 class UnsupportedLayers(ModelError):
     """`types` are the layer types that the model needs and nothing provides."""
 
+    format = ""
     types: tuple[str, ...] = ()
 
 
@@ -44,7 +46,7 @@ def table_of(*modules: ModuleType) -> dict[tuple[str, str], type[Layer]]:
 
 
 def users_layers(sources: LayerSource | Iterable[LayerSource]) -> LayerTable:
-    """The layers in Python files, modules and classes. Two for one type is an error."""
+    """The layers in Python files, modules, classes and native libraries. Two for one type is an error."""
     listed = [sources] if isinstance(sources, str | os.PathLike | ModuleType | type) else sources
     table: dict[tuple[str, str], type[Layer]] = {}
     origins: dict[tuple[str, str], object] = {}
@@ -71,6 +73,10 @@ def installed_layers() -> LayerTable:
 def _layers_of(source: LayerSource) -> LayerTable:
     if isinstance(source, type):
         found = layers_in({"": source})
+    elif not isinstance(source, ModuleType) and Path(source).suffix in _LIBRARY_SUFFIXES:
+        from pvp.nn.native_layers import native_layers
+
+        found = layers_in({cls.__name__: cls for cls in native_layers(Path(source).expanduser())})
     else:
         found = table_of(source if isinstance(source, ModuleType) else _imported(os.fspath(source)))
     if not found:
@@ -81,6 +87,8 @@ def _layers_of(source: LayerSource) -> LayerTable:
 def _imported(name: str) -> ModuleType:
     path = Path(name).expanduser()
     is_module = path.suffix != ".py" and all(part.isidentifier() for part in name.split("."))
+    if path.suffix in (".c", ".cc", ".cpp", ".cxx"):
+        raise ModelError(f"layers: {path} must be compiled first: pvp build {path} -o lib{path.stem}.so")
     if not is_module and not (path.suffix == ".py" and path.is_file()):
         raise ModelError(f"layers: there is no Python file {path}")
     try:
@@ -115,7 +123,7 @@ def require_supported(format: str, path: Path, table: LayerTable, uses: Iterable
         *(_skeleton(format, found) for found in missing.values()),
     ]
     error = UnsupportedLayers("\n".join(lines))
-    error.types = tuple(missing)
+    error.format, error.types = format, tuple(missing)
     raise error
 
 

@@ -94,6 +94,8 @@ def _lower(
     builder.layer = layer.layer_name
     try:
         lowered = layer.lower(builder, *inputs)
+    except LayerError:
+        raise  # It names the layer already, and keeps the user's exception as its cause.
     except Exception as error:
         given = ", ".join(f'"{name}" {x.type}' for name, x in zip(call.inputs, inputs) if x is not None)
         raise blamed(layer, error, f", given {given}" if given else "", for_shapes=blame) from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pvp.nn.formats import caffe, ncnn, onnx
+from pvp.nn.formats import caffe, feather, ncnn, onnx
 from pvp.nn.formats.caffe.prototxt import DATA_LAYERS
 from pvp.nn.layer import Layer, LayerTable
 from pvp.nn.parameters import declared_parameters, numbered_parameters
@@ -24,6 +24,7 @@ def page() -> str:
         [
             _INTRODUCTION,
             _section("Caffe", f"{inputs} Other losses and Accuracy are left out.", caffe.LAYERS, _names),
+            _section("FeatherCNN", "A .feathermodel has Caffe's layers, and this.", feather.LAYERS, _names),
             _section("ONNX", onnx.REFUSED_TYPES, onnx.LAYERS, _names),
             _section("ncnn", "Input layers become inputs. Parameters are listed by id.", ncnn.LAYERS, _ids),
         ]

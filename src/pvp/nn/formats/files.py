@@ -9,7 +9,7 @@ from typing import Literal
 
 from pvp.nn.errors import ModelError
 
-Kind = Literal["onnx", "prototxt", "caffemodel", "param", "bin"]
+Kind = Literal["onnx", "prototxt", "caffemodel", "param", "bin", "feathermodel"]
 Location = str | os.PathLike[str]
 
 NCNN_MAGIC = "7767517"
@@ -19,6 +19,7 @@ _SUFFIXES: dict[str, Kind] = {
     ".caffemodel": "caffemodel",
     ".param": "param",
     ".bin": "bin",
+    ".feathermodel": "feathermodel",
 }
 _IMPOSTORS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model: fetch it with `git lfs pull`",

@@ -66,13 +66,18 @@ class Forward(Op):
 
 def lower_to_forward(layer: Layer, graph: Builder, *inputs: Value | None) -> tuple[Value, ...]:
     """The `lower` of a layer that has none of its own."""
-    declared = layer.output_shapes(*(None if x is None else x.shape for x in inputs))
-    shapes, dtypes = _checked_shapes(layer, declared), _output_dtypes(layer, inputs)
-    if len(shapes) < layer.output_count:
-        raise LayerError(f"{layer} has {layer.output_count} outputs, but output_shapes gives {len(shapes)}")
+    shapes = declared_shapes(layer, [None if x is None else x.shape for x in inputs])
+    dtypes = _output_dtypes(layer, inputs)
     types = tuple(map(TensorType, shapes, dtypes + [FLOAT32] * len(shapes)))
     omitted = tuple(i for i, x in enumerate(inputs) if x is None)
     return graph.apply_many(Forward(layer, types, omitted), *(x for x in inputs if x is not None))
+
+
+def declared_shapes(layer: Layer, inputs: list[Shape | None]) -> list[Shape]:
+    shapes = _checked_shapes(layer, layer.output_shapes(*inputs))
+    if len(shapes) < layer.output_count:
+        raise LayerError(f"{layer} has {layer.output_count} outputs, but output_shapes gives {len(shapes)}")
+    return shapes
 
 
 def _several(results: Any) -> tuple[Any, ...]:

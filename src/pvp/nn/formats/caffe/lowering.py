@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,15 +10,15 @@ import numpy as np
 
 from pvp.errors import suggestion
 from pvp.nn.blame import blamed, is_built_in
-from pvp.nn.errors import ModelError
+from pvp.nn.errors import LayerError, ModelError
 from pvp.nn.formats.caffe.layers import LAYERS
 from pvp.nn.formats.caffe.layers.base import Weighted
 from pvp.nn.formats.caffe.network import CaffeLayer, CaffeNet
 from pvp.nn.formats.caffe.text import Message
 from pvp.nn.formats.untrained import random_weights
 from pvp.nn.layer import Layer, LayerTable
-from pvp.nn.model import InputSpec, LayerCall, Model
-from pvp.nn.ops import Shape, TensorType
+from pvp.nn.model import InputSpec, LayerCall, Model, Shapes
+from pvp.nn.ops import TensorType
 from pvp.nn.parameters import declared_parameters
 from pvp.nn.registry import Use, require_supported
 from pvp.nn.trace import trace
@@ -51,7 +51,7 @@ def to_untrained_model(
     path: Path,
     layers: LayerTable,
     outputs: Sequence[str],
-    shapes: Mapping[str, Shape],
+    shapes: Shapes,
     seed: int,
 ) -> Model:
     model = _without_weights(net, path, layers, outputs)[0].with_input_shapes(shapes)
@@ -59,31 +59,46 @@ def to_untrained_model(
     random = np.random.default_rng(seed)
     for call in model.layers:
         if unknown := [name for name in call.inputs if name not in types]:
-            raise ModelError(f'{path} does not say how large "{unknown[0]}" is: give the shape of the input')
+            raise ModelError(f'{path} does not say how large "{unknown[0]}" is: give --shape or shapes=')
         inputs = {name: types[name] for name in call.inputs}
         try:
             sizes = call.layer.weight_shapes(*(types[name].shape for name in call.inputs))
             blobs = [random_weights(random, shape) for shape in sizes]
         except Exception as error:
             raise blamed(call.layer, error) from error
-        call.layer.with_weights(blobs)
+        try:
+            call.layer.with_weights(blobs)
+        except LayerError as error:
+            advice = "Its weights were made up, by its `weight_shapes`. Give the .caffemodel, or define that."
+            raise LayerError(f"{error}\n{advice}") from error.__cause__
         types.update(trace([call], inputs, {}, call.outputs).types)
     return model
+
+
+def cut_to(net: CaffeNet, path: Path, outputs: Sequence[str]) -> CaffeNet:
+    """The net with these outputs, and without the layers that do not lead to them."""
+    if not outputs:
+        return net
+    renamed = _written_once(net, path)
+    kept = set(map(id, _leading_to(outputs, renamed)))
+    layers = tuple(layer for layer, twin in zip(net.layers, renamed) if id(twin) in kept)
+    known = {name for layer in renamed for name in layer.tops}
+    return replace(net, layers=layers if known.issuperset(outputs) else net.layers, outputs=tuple(outputs))
 
 
 def _without_weights(
     net: CaffeNet, path: Path, layers: LayerTable, outputs: Sequence[str]
 ) -> tuple[Model, list[CaffeLayer]]:
     table = {**LAYERS, **layers}
-    sources = _written_once(net, path)
+    sources, outputs = _written_once(net, path), outputs or net.outputs
     if outputs and set(outputs) <= {name for layer in sources for name in layer.tops}:
         sources = _leading_to(outputs, sources)  # What is not asked for may be unsupported, or lack weights.
-    uses = (Use(x.type, x.name, _parameters(x, Layer), len(x.bottoms), len(x.tops)) for x in sources)
+    uses = (Use(x.type, x.name, parameters_for(x, Layer), len(x.bottoms), len(x.tops)) for x in sources)
     require_supported("caffe", path, table, uses)
     calls = []
     for source in sources:
         cls = table["caffe", source.type]
-        layer = cls.configured(source.name, source.type, _parameters(source, cls), len(source.tops))
+        layer = cls.configured(source.name, source.type, parameters_for(source, cls), len(source.tops))
         layer.check_input_count(len(source.bottoms))
         calls.append(LayerCall(layer, source.bottoms, source.tops))
     inputs = {name: InputSpec(shape) for name, shape in net.inputs.items()}
@@ -143,7 +158,7 @@ def _own_blocks(type: str, cls: type[Layer]) -> set[str]:
 _STANDARD_BLOCKS = {block for (_, type), cls in LAYERS.items() for block in _own_blocks(type, cls)}
 
 
-def _parameters(layer: CaffeLayer, cls: type[Layer]) -> Message:
+def parameters_for(layer: CaffeLayer, cls: type[Layer]) -> Message:
     """The fields of the layer's own block, or for a user's layer those of whatever blocks it has."""
     is_ours = cls is not Layer and is_built_in(cls)
     fields: Message = {}

@@ -26,3 +26,4 @@ class CaffeNet:
     name: str
     inputs: dict[str, tuple[int | None, ...] | None]
     layers: tuple[CaffeLayer, ...]
+    outputs: tuple[str, ...] = ()  # Without any, the tops that nothing reads.

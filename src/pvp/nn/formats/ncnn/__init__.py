@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pvp.errors import suggestion
@@ -12,8 +12,7 @@ from pvp.nn.formats.ncnn.layers import LAYERS
 from pvp.nn.formats.ncnn.param import Line, read_param
 from pvp.nn.formats.ncnn.weights import UntrainedWeights, WeightFile
 from pvp.nn.layer import Layer, LayerTable
-from pvp.nn.model import InputSpec, LayerCall, Model
-from pvp.nn.ops import Shape
+from pvp.nn.model import InputSpec, LayerCall, Model, Shapes
 from pvp.nn.parameters import numbered_parameters
 from pvp.nn.registry import Use, require_supported
 
@@ -27,7 +26,7 @@ def read(path: Path, weights: Path | None, layers: LayerTable, outputs: Sequence
 
 
 def read_untrained(
-    path: Path, layers: LayerTable, outputs: Sequence[str], shapes: Mapping[str, Shape], seed: int
+    path: Path, layers: LayerTable, outputs: Sequence[str], shapes: Shapes, seed: int
 ) -> Model:
     return _model(path, UntrainedWeights(seed), layers).with_input_shapes(shapes)
 

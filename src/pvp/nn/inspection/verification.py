@@ -1,0 +1,155 @@
+"""The compiled net against the NumPy reference, and the first layer at which they part."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pvp.nn import ops
+from pvp.nn.inspection.comparison import TOLERANCE, difference, evaluated
+from pvp.nn.inspection.layer_checks import LayerCheck, check_users_layers
+from pvp.nn.inspection.samples import Inputs, running_layers, sample_inputs
+from pvp.nn.model import LayerCall, Shapes
+from pvp.nn.net import Net, Reference
+from pvp.nn.ops import UNKNOWN, Array, TensorType
+from pvp.nn.trace import needed_layers, trace
+
+_STEP_FUNCTIONS = ("floor", "ceil", "round", "sign")
+
+
+@dataclass(frozen=True)
+class Fault:
+    layer: str
+    type: str
+    message: str
+
+    def __str__(self) -> str:
+        return f'layer "{self.layer}" ({self.type}) {self.message}'
+
+
+@dataclass
+class Verification:
+    """Errors are shares of the largest value of the same blob in the reference."""
+
+    inputs: dict[str, TensorType]
+    tolerance: float
+    users_layers: list[LayerCheck]
+    output_errors: dict[str, float] = field(default_factory=dict)
+    layer_errors: dict[str, float] = field(default_factory=dict)  # With what the layers before passed on.
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[Fault] = field(default_factory=list)  # What looks odd, and is no fault.
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+
+def verify(
+    net: Net, shapes: Shapes = (), *, inputs: Inputs | None = None, tolerance: float = TOLERANCE
+) -> Verification:
+    """Checks users' layers, then every blob and output of the compiled net, on `inputs` or seeded noise."""
+    feeds = sample_inputs(net, shapes, inputs)
+    checks = check_users_layers(net, feeds, tolerance)
+    result = Verification(
+        {name: TensorType(x.shape, x.dtype) for name, x in feeds.items()}, tolerance, checks
+    )
+    result.faults = [Fault(check.name, check.type, check.problem) for check in checks if check.problem]
+    if result.passed:
+        _Comparison(net, feeds, result).run()
+    return result
+
+
+def _fault(call: LayerCall, message: str) -> Fault:
+    return Fault(call.layer.layer_name, call.layer.layer_type, message)
+
+
+class _Comparison:
+    def __init__(self, net: Net, feeds: dict[str, Array], result: Verification) -> None:
+        self.net, self.feeds, self.result = net, feeds, result
+        self.layers, self.constants = running_layers(net)
+        names = [*net.outputs, *(name for call in self.layers for name in call.outputs if name)]
+        self.names = list(dict.fromkeys(names))
+        self.expected = Net(net.model, Reference(), outputs=self.names).run(feeds)
+
+    def run(self) -> None:
+        outputs = self.net.run(self.feeds)
+        errors = {name: difference(x, self.expected[name]).error for name, x in outputs.items()}
+        self.result.output_errors = errors
+        fault = self.first_wrong_layer(is_finite=all(np.isfinite(x).all() for x in outputs.values()))
+        if not fault and max(errors.values()) > self.result.tolerance:
+            fault = self.first_drift()
+        self.result.faults += [fault] if fault else []
+
+    def compiled(self, names: Sequence[str]) -> dict[str, Array]:
+        net = self.net
+        return Net(net.model, net.backend, threads=net.threads, outputs=names).run(self.feeds)
+
+    def mismatch(self, actual: Mapping[str, Array], expected: Mapping[str, Array]) -> str:
+        for name in actual:
+            found = difference(actual[name], expected[name])
+            if found.error > self.result.tolerance:
+                return f'differs from the reference: "{name}" {found.where}'
+        return ""
+
+    def first_wrong_layer(self, *, is_finite: bool) -> Fault | None:
+        """Asking for every blob keeps layers apart, so each can be held to what it was really given."""
+        blobs = self.compiled(self.names)
+        given = {**self.constants, **blobs, **self.feeds}
+        fault = None
+        for call in self.layers:
+            own = {name: blobs[name] for name in call.outputs if name}
+            error = max(difference(x, self.expected[name]).error for name, x in own.items())
+            self.result.layer_errors[call.layer.layer_name] = error
+            if fault:
+                continue
+            message = self.mismatch(own, evaluated(call, given)) if error > self.result.tolerance else ""
+            if message := _not_finite(own, masks_are_fine=is_finite) or message:
+                fault = _fault(call, message)
+        return fault
+
+    def first_drift(self) -> Fault | None:
+        """No layer is wrong alone. So fused layers are, or errors add up, or a near tie falls otherwise."""
+
+        def mismatch_at(call: LayerCall) -> str:
+            return self.mismatch(self.compiled([name for name in call.outputs if name]), self.expected)
+
+        wrong = [name for name, error in self.result.output_errors.items() if error > self.result.tolerance]
+        calls = needed_layers(self.layers, wrong[:1])
+        call = calls[bisect_left(calls, True, hi=len(calls) - 1, key=lambda x: bool(mismatch_at(x)))]
+        if self.chooses(call):
+            message = (
+                "decides a near tie otherwise than the reference, from inputs that agree. Try real inputs"
+            )
+            self.result.notes.append(_fault(call, message))
+            return None
+        message = mismatch_at(call) or self.mismatch(self.net.run(self.feeds), self.expected)
+        return _fault(call, f"{message}. It is right alone, but not together with the layers before it")
+
+    def chooses(self, call: LayerCall) -> bool:
+        """Whether it ranks, compares or rounds, so that the least change can give quite another result."""
+        arrays = {**self.expected, **self.feeds}
+        types = {
+            name: TensorType(x.shape, x.dtype) for name in call.inputs if (x := arrays.get(name)) is not None
+        }
+        stage = trace([call], types, self.constants, [name for name in call.outputs if name])
+        return any(
+            (isinstance(node.op, ops.Elementwise) and node.op.function in _STEP_FUNCTIONS)
+            or any(x.dtype.kind != "f" or UNKNOWN in x.shape for x in node.outputs)
+            for node in stage.graph.nodes
+        )
+
+
+def _not_finite(blobs: Mapping[str, Array], *, masks_are_fine: bool) -> str:
+    """Attention masks are made of -inf on purpose."""
+    for name, blob in blobs.items():
+        odd = ~np.isfinite(blob) & ((blob != -np.inf) | (not masks_are_fine))
+        if count := int(odd.sum()):
+            place = np.unravel_index(np.argmax(odd), odd.shape)
+            return (
+                f'is not finite: "{name}" is {blob[place]} at {list(map(int, place))},'
+                f" and {count} of its {blob.size} values are not finite"
+            )
+    return ""
