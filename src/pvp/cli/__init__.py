@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from pvp.cli import model
 from pvp.cli.build import build
 from pvp.cli.check import check
 from pvp.cli.nodes import nodes
@@ -21,6 +22,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(check)
 app.command()(nodes)
+app.add_typer(model.app, name="model")
 # The compiler's flags pass through, and -h must not be found inside one such as -pthread.
 app.command(
     context_settings={
@@ -32,9 +34,13 @@ app.command(
 
 
 def main() -> None:
+    run_app(app, "pvp")
+
+
+def run_app(command: typer.Typer, name: str) -> None:
     """Exits with 0 if all was done, 1 if not, 2 for bad usage, config or model, and 130 if interrupted."""
     try:
-        app(prog_name="pvp")
+        command(prog_name=name)
     except PvpError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
