@@ -97,6 +97,7 @@ def test_convert_writes_onnx_and_never_spoils_a_file(command, tmp_path):
         (["show", *FILES, "--outputs", "yy"], 'Did you mean "y"'),
         (["show", *FILES, "--shape", "z=1,3,8,8"], 'no input "z"'),
         (["show", *FILES, "--shape", "8x8"], "must have 4 axes"),
+        (["show", FILES[0], "--shape", "3x8x8"], "must have 4 axes"),
         (["show", *FILES, "--shape", "1x3x-8x8"], "sizes above 0"),
         (["bench", *FILES, "--shape", "1x5x8x8"], "for 3 channels, not 5"),
         (["bench", *FILES, "--shape", "9x3x99999x99999"], "over the limit"),

@@ -24,7 +24,7 @@ Model = Annotated[
         metavar="MODEL", help="A .prototxt, .feathermodel, .onnx or .param, or hf://OWNER/REPO/FILE."
     ),
 ]
-Weights = Annotated[str | None, typer.Argument(metavar="[WEIGHTS]", help="Its .caffemodel or .bin.")]
+Weights = Annotated[str | None, typer.Argument(metavar="WEIGHTS", help="Its .caffemodel or .bin.")]
 Layers = Annotated[
     list[str] | None,
     typer.Option(

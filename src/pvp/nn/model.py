@@ -11,8 +11,9 @@ import numpy as np
 
 from pvp.errors import suggestion
 from pvp.nn.builder import MAX_TENSOR_BYTES
-from pvp.nn.errors import ModelError
+from pvp.nn.errors import InputError, ModelError
 from pvp.nn.ops import FLOAT32, Array, Shape
+from pvp.nn.ops.base import show_shape
 
 if TYPE_CHECKING:
     from pvp.nn.layer import Layer
@@ -74,6 +75,12 @@ class Model:
         for name, shape in shapes.items():
             if name not in self.inputs:
                 raise ModelError(f'the model has no input "{name}". {suggestion(name, self.inputs)}')
+            declared = self.inputs[name].shape
+            if declared is not None and len(declared) != len(shape):
+                raise InputError(
+                    f'input "{name}" must have {len(declared)} axes, like {show_shape(declared)},'
+                    f" not the {len(shape)} of {list(shape)}"
+                )
             InputSpec(tuple(shape)).check(f'input "{name}"')
         return {name: tuple(shape) for name, shape in shapes.items()}
 

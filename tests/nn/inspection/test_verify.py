@@ -63,6 +63,17 @@ def test_the_first_layer_that_is_not_finite_is_named(tmp_path, middle, weights, 
     assert (fault.layer, fault.message[:13]) == (culprit, "is not finite")
 
 
+def test_a_fault_in_one_branch_is_not_put_on_the_layer_that_joins_it(tmp_path):
+    text = (
+        caffe_input("x", (1, 9))
+        + caffe_layer("AbsVal", tops="first")
+        + caffe_layer("TanH", "", "first", "bad")
+    )
+    text += "".join(caffe_layer("Sigmoid", "", f"s{i - 1}" if i else "x", f"s{i}") for i in range(5))
+    model = pvp.nn.load(*write_caffe(tmp_path, text + caffe_layer("Eltwise", "", "bad s4"))).model
+    assert [fault.layer for fault in pvp.nn.verify(Net(model, Faulty(when_fused=True))).faults] == ["bad"]
+
+
 def test_a_near_tie_is_a_note(tmp_path):
     class Rounding:
         def prepare(self, graph, threads):

@@ -140,7 +140,7 @@ def _agreed_results(
             return {}
         part, failure = next(iter(errors.items()))
         others = f", though {computed[0]} does not" if computed else ""
-        raise _Disagreement(f"{part} fails{others}: {_without_name(failure, call)}")
+        raise _Disagreement(f"{part} fails{others}:\n{_without_name(failure, call).lstrip()}")
     for name, declared in results.get("output_shapes", {}).items():
         actual = results[computed[0]][name].shape
         if len(actual) != len(declared) or any(n not in (m, UNKNOWN) for m, n in zip(actual, declared)):

@@ -13,7 +13,6 @@ from pvp.nn.errors import InputError
 from pvp.nn.model import InputSpec, LayerCall, Shapes
 from pvp.nn.net import Net
 from pvp.nn.ops import Array, Shape
-from pvp.nn.ops.base import show_shape
 from pvp.nn.trace import fold_constant_layers, needed_layers
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
@@ -24,13 +23,6 @@ _USUAL_SIDES, _USUAL_CHANNELS = (224, 256, 320, 640), (3, 1)
 def input_shapes(net: Net, shapes: Shapes = ()) -> dict[str, Shape]:
     """The given shapes, else the declared ones, with usual sizes that the net takes for any free axes."""
     given = net.model.named_shapes(shapes)
-    for name, shape in given.items():
-        declared = net.model.inputs[name].shape
-        if declared is not None and len(declared) != len(shape):
-            raise InputError(
-                f'input "{name}" must have {len(declared)} axes, like {show_shape(declared)},'
-                f" but its shape is {show_shape(shape)}"
-            )
     free = [name for name, spec in net.inputs.items() if name not in given and spec.example_shape() is None]
     for side, channels in product(_USUAL_SIDES, _USUAL_CHANNELS):
         guess = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -79,8 +80,9 @@ class _Comparison:
         errors = {name: difference(x, self.expected[name]).error for name, x in outputs.items()}
         self.result.output_errors = errors
         fault = self.first_wrong_layer(is_finite=all(np.isfinite(x).all() for x in outputs.values()))
-        if not fault and max(errors.values()) > self.result.tolerance:
-            fault = self.first_drift()
+        for name in errors:
+            if not fault and errors[name] > self.result.tolerance:
+                fault = self.first_drift(name, outputs[name])
         self.result.faults += [fault] if fault else []
 
     def compiled(self, names: Sequence[str]) -> dict[str, Array]:
@@ -110,22 +112,24 @@ class _Comparison:
                 fault = _fault(call, message)
         return fault
 
-    def first_drift(self) -> Fault | None:
+    def first_drift(self, output: str, actual: Array) -> Fault | None:
         """No layer is wrong alone. So fused layers are, or errors add up, or a near tie falls otherwise."""
 
+        @cache
         def mismatch_at(call: LayerCall) -> str:
             return self.mismatch(self.compiled([name for name in call.outputs if name]), self.expected)
 
-        wrong = [name for name, error in self.result.output_errors.items() if error > self.result.tolerance]
-        calls = needed_layers(self.layers, wrong[:1])
-        call = calls[bisect_left(calls, True, hi=len(calls) - 1, key=lambda x: bool(mismatch_at(x)))]
-        if self.chooses(call):
-            message = (
-                "decides a near tie otherwise than the reference, from inputs that agree. Try real inputs"
-            )
-            self.result.notes.append(_fault(call, message))
+        writers = {name: call for call in self.layers for name in call.outputs if name}
+        wrong = [output]
+        while wrong:  # Bisection finds where one branch goes wrong, which may be where a wrong one joins it.
+            calls = needed_layers(self.layers, wrong[:1])
+            call = calls[bisect_left(calls, True, hi=len(calls) - 1, key=lambda x: bool(mismatch_at(x)))]
+            wrong = [name for name in call.inputs if name in writers and mismatch_at(writers[name])]
+        if mismatch_at(call) and self.chooses(call):
+            note = _fault(call, "decides a near tie otherwise than the reference. Try real inputs")
+            self.result.notes += [note] * (note not in self.result.notes)
             return None
-        message = mismatch_at(call) or self.mismatch(self.net.run(self.feeds), self.expected)
+        message = mismatch_at(call) or self.mismatch({output: actual}, self.expected)
         return _fault(call, f"{message}. It is right alone, but not together with the layers before it")
 
     def chooses(self, call: LayerCall) -> bool:
