@@ -51,7 +51,7 @@ def test_direct_remainders(outputs, pixels, target):
 
 @pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(64, 128, 1), (150, 300, 1), (33, 70, 3)])
 def test_skipping_zeros_changes_no_bit(inputs, outputs, kernel, monkeypatch):
-    monkeypatch.setattr(costs, "skipping_pays", lambda *_: True)
+    monkeypatch.setattr(costs, "skipping_ratio", lambda target, conv, density: density)
     conv, x = (
         layer(inputs, outputs, (kernel, kernel), strides=kernel, pads=kernel // 2),
         normal(2, inputs, 9, 11),

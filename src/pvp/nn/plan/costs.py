@@ -19,8 +19,6 @@ from pvp.nn.ops import Window
 
 # Bytes a cycle that one core streams, measured on Zen 5.
 MEMORY_RATE, LAST_CACHE_RATE = 8, 20
-# Time of skipping zeros against multiplying them, when about half the inputs are.
-SKIPPING_RATIO = 0.68
 # Cycles that an unusual tile, or an unusual Winograd transform, must save in each run.
 _WORTH_A_TILE, _WORTH_A_TRANSFORM = 4_000, 15_000
 # The usual transform has 6 points. With 8, rounding errors are several times as large.
@@ -38,8 +36,8 @@ class Tiling(NamedTuple):
 
 def _step_cycles(target: Target, pixels: int, vectors: int) -> float:
     loads = vectors + (pixels / 4 if target.by_element else pixels)
-    # Weights come from L2, which falls behind beyond 0.4 lines a cycle while it also fetches more.
-    bound = max(pixels * vectors / 2, loads / 2, 2.5 * vectors * target.lanes / 16, 4)
+    # Weights come from L2, which falls behind beyond a line in three cycles while it also fetches more.
+    bound = max(pixels * vectors / 2, loads / 2, 3 * vectors * target.lanes / 16, 4)
     return bound + vectors / 12 + pixels / 40 + 0.05
 
 
@@ -72,11 +70,6 @@ def best_tiling(target: Target, pixels: int, channels: int, depth: int, vectors:
     )
 
 
-def skipping_pays(target: Target, run: int, channels: int) -> bool:
-    """Fewer than four vectors leave the units waiting on each other, and short runs on branches."""
-    return target.is_x86 and target.fused and channels > 3 * target.lanes and run >= 32
-
-
 class ConvShape(NamedTuple):
     window: Window
     inputs: int  # in a group
@@ -86,10 +79,21 @@ class ConvShape(NamedTuple):
     width: int
 
 
-def direct_cycles(target: Target, conv: ConvShape, rate: float, skipping: bool) -> float:
+def skipping_ratio(target: Target, conv: ConvShape, density: float) -> float:
+    """The time of skipping zeros against that of multiplying them, fitted on Zen 5.
+
+    Fewer than eight vectors leave the units waiting on each other, and short runs on branches.
+    """
+    if not (target.is_x86 and target.fused) or conv.groups > 1:
+        return math.inf
+    idle, run = max(7 * target.lanes / conv.outputs, 1), min(conv.inputs * conv.window.kernel[1], 64)
+    return 12 / run + 0.94 * density * idle ** (0.6 if idle < 2.2 else 1)
+
+
+def direct_cycles(target: Target, conv: ConvShape, rate: float, ratio: float) -> float:
     depth, pixels = conv.inputs * math.prod(conv.window.kernel) * conv.groups, conv.height * conv.width
     multiplying = depth * best_tiling(target, pixels, conv.outputs, depth).cycles(pixels)
-    return _overlapped(multiplying * (SKIPPING_RATIO if skipping else 1), 4 * depth * conv.outputs / rate)
+    return _overlapped(multiplying * ratio, 4 * depth * conv.outputs / rate)
 
 
 class WinogradChoice(NamedTuple):

@@ -18,8 +18,8 @@ from pvp.nn.formula import Formula
 from pvp.nn.graph import Graph, Node, Value
 from pvp.nn.kernels.strided import SHORT_STRIDE
 from pvp.nn.ops import FLOAT32, UNKNOWN, Shape, TensorType
+from pvp.nn.passes.density import densities
 from pvp.nn.passes.fusion import Fused
-from pvp.nn.passes.signs import rectified_values
 from pvp.nn.plan.jobs.base import POINTWISE, Context, Job, Results, pixel_stride
 from pvp.nn.plan.jobs.convolution import conv_job
 from pvp.nn.plan.jobs.direct import ProductJob
@@ -57,7 +57,7 @@ class _Planner:
         self.outputs = {name: View.fresh("output", x.type) for name, x in graph.outputs.items()}
         self._views = {x: self.inputs[name] for name, x in graph.inputs.items()}
         self._results = {x: self.outputs[name] for name, x in graph.outputs.items()}
-        self._rectified = rectified_values(graph)
+        self._density = densities(graph)
         self._readers: dict[Value, list[Node]] = {}
         for node in graph.nodes:
             for value in node.inputs:
@@ -246,7 +246,7 @@ class _Planner:
         match anchor:
             case ops.Conv(window) if mixes:
                 job = conv_job(
-                    self.context, self.layer, source, window, results, others[0].numpy(), self._is_sparse(x)
+                    self.context, self.layer, source, window, results, others[0].numpy(), self._density[x]
                 )
             case ops.Conv(window):
                 job = SlidingJob(self.context, self.layer, source, window, results, others[0].numpy())
@@ -275,14 +275,11 @@ class _Planner:
         if packable:
             weight = right.numpy().reshape(right.shape[-2:]).T[:, :, None, None]
             self.jobs.append(
-                conv_job(self.context, self.layer, source, POINTWISE, results, weight, self._is_sparse(left))
+                conv_job(self.context, self.layer, source, POINTWISE, results, weight, self._density[left])
             )
         else:
             factor = matrices(right, (leading[0], right.shape[-2]))
             self.jobs.append(ProductJob(self.context.target, self.layer, source, factor, results))
-
-    def _is_sparse(self, value: Value) -> bool:
-        return value in self._rectified
 
     def _image_results(
         self,

@@ -89,7 +89,9 @@ class _Scheduler:
             if not isinstance(job, ImageJob) or not Chain.can_hold(job) or not (run or is_large(job)):
                 break
             run.append(job)
-            if sum(link.weight_bytes for link in run) > self._target.l2_bytes * 3 // 4:
+            # Every band reads all the weights again, so they must be small, or small beside the tensors.
+            image_bytes = run[0].out.buffer.size // run[0].out.shape[0]
+            if sum(link.weight_bytes for link in run) > max(self._target.l2_bytes * 3 // 4, image_bytes // 8):
                 break
             inner = {link.out.buffer for link in run} - {job.out.buffer}
             if inner and inner <= self._private_buffers(run) and Chain.is_possible(run):

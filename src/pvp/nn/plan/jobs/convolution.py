@@ -18,9 +18,9 @@ def conv_job(
     window: Window,
     results: Results,
     weight: Array,
-    rectified: bool,
+    density: float,
 ) -> ImageJob:
-    """`rectified` says that the source came through a ReLU."""
+    """`density` is the share of the source that is likely to be non-zero."""
     target, (outputs, inputs), (images, height, width, _) = (
         context.target,
         weight.shape[:2],
@@ -29,9 +29,10 @@ def conv_job(
     groups = source.shape[3] // inputs
     conv = costs.ConvShape(window, inputs, outputs // groups, groups, height, width)
     rate = costs.LAST_CACHE_RATE if context.weights_stay_cached else costs.MEMORY_RATE
-    skipping = rectified and groups == 1 and costs.skipping_pays(target, inputs * window.kernel[1], outputs)
+    ratio = costs.skipping_ratio(target, conv, density)
+    skipping = ratio < 0.98
     cycles, winograd = (
-        costs.direct_cycles(target, conv, rate, skipping),
+        costs.direct_cycles(target, conv, rate, min(ratio, 1)),
         costs.best_winograd(target, conv, rate),
     )
     job: ImageJob
