@@ -27,6 +27,7 @@ class Target:
     by_element: bool = False  # Multiply-add takes one lane of a register, so nothing is broadcast.
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    dots: tuple[str, ...] = ()  # Optional features with dot products of narrow types, by LLVM's names.
 
     @property
     def is_x86(self) -> bool:
@@ -41,10 +42,22 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", _X86, "x86-64-v4", _AVX512, 16, 32, masked=True, l2_bytes=1 << 20),
-        Target("avx2", _X86, "x86-64-v3", _AVX2, 8, 16),
+        Target(
+            "avx512",
+            _X86,
+            "x86-64-v4",
+            _AVX512,
+            16,
+            32,
+            masked=True,
+            l2_bytes=1 << 20,
+            dots=("avx512vnni", "avx512bf16"),
+        ),
+        Target("avx2", _X86, "x86-64-v3", _AVX2, 8, 16, dots=("avxvnni",)),
         Target("sse", _X86, "x86-64", (), 4, 16, fused=False),
-        Target("neon", _ARM, "generic", (), 4, 32, by_element=True, l2_bytes=256 << 10),
+        Target(
+            "neon", _ARM, "generic", (), 4, 32, by_element=True, l2_bytes=256 << 10, dots=("dotprod", "bf16")
+        ),
     )
 }
 
@@ -57,7 +70,11 @@ def runnable_targets() -> dict[str, Target]:
     caches = _host_cache_bytes()
     return {
         name: replace(
-            x, triple=triple, l1_bytes=caches.get(1, x.l1_bytes), l2_bytes=caches.get(2, x.l2_bytes)
+            x,
+            triple=triple,
+            l1_bytes=caches.get(1, x.l1_bytes),
+            l2_bytes=caches.get(2, x.l2_bytes),
+            dots=tuple(filter(features.get, x.dots)),
         )
         for name, x in TARGETS.items()
         if x.triple.startswith(architecture) and all(map(features.get, x.needs))

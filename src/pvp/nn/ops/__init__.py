@@ -4,6 +4,7 @@ from pvp.nn.ops.base import FLOAT32, UNKNOWN, Array, Op, Shape, TensorType
 from pvp.nn.ops.elementwise import Cast, Elementwise
 from pvp.nn.ops.indexing import ScatterAlong, ScatterAt, TakeAlong, TakeAt
 from pvp.nn.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Take, Transpose
+from pvp.nn.ops.quantization import Dequantize, Quantize
 from pvp.nn.ops.reductions import CumSum, MatMul, Reduce, Softmax
 from pvp.nn.ops.resize import Resize
 from pvp.nn.ops.sampling import GridSample, RoiAlign, RoiPool
@@ -22,6 +23,7 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "CumSum",
+    "Dequantize",
     "Elementwise",
     "GridSample",
     "MatMul",
@@ -30,6 +32,7 @@ __all__ = [
     "Op",
     "Pad",
     "Pool",
+    "Quantize",
     "Reduce",
     "Reshape",
     "Resize",

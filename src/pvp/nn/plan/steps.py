@@ -27,6 +27,7 @@ class Label(NamedTuple):
     layer: str
     method: str
     flops: int = 0  # As a direct computation would count them.
+    precision: str = "fp32"  # Of its products: "fp32", "bf16" or "int8".
 
 
 @dataclass(frozen=True)

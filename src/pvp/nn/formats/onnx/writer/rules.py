@@ -220,6 +220,14 @@ def _as(operator: str, attributes: Callable[[Any], dict[str, Any]]) -> Callable[
     return lambda out, step: out.write(step, operator, *step.inputs, **attributes(step.fixed_op))
 
 
+def _quantization(out: Exporter, step: Step) -> None:
+    op, (x,) = step.fixed_op, step.inputs
+    operator, dtype = (
+        ("QuantizeLinear", op.dtype) if isinstance(op, ops.Quantize) else ("DequantizeLinear", x.first.dtype)
+    )
+    out.write(step, operator, x, np.array(op.scale, np.float32), np.array(op.zero, dtype))
+
+
 def _roi_align(op: ops.RoiAlign) -> dict[str, Any]:
     return {
         "output_height": op.size[0],
@@ -238,11 +246,13 @@ RULES: Rules = {
     ops.Cast: _as("Cast", lambda op: {"to": helper.np_dtype_to_tensor_dtype(op.dtype)}),
     ops.Concat: _as("Concat", lambda op: {"axis": op.axis}),
     ops.CumSum: lambda out, step: out.write(step, "CumSum", *step.inputs, step.fixed_op.axis),
+    ops.Dequantize: _quantization,
     ops.GridSample: _grid_sample,
     ops.NonMaxSuppression: _suppression,
     ops.NonZero: _as("NonZero", lambda op: {}),
     ops.Pad: _pad,
     ops.Pool: _pool,
+    ops.Quantize: _quantization,
     ops.Reduce: _reduce,
     ops.Reshape: _reshape,
     ops.Resize: _resize,
