@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,9 +27,7 @@ class Detections:
 
     def __init__(self, xyxy: ArrayLike = (), **columns: ArrayLike | None) -> None:
         given = {"xyxy": xyxy, **columns}
-        arrays = {
-            name: np.array(cells, _DTYPES.get(name)) for name, cells in given.items() if cells is not None
-        }
+        arrays = {name: _column(name, cells) for name, cells in given.items() if cells is not None}
         if arrays["xyxy"].size == 0:
             arrays["xyxy"] = np.empty((0, 4), np.float32)
         shape = arrays["xyxy"].shape
@@ -43,6 +41,17 @@ class Detections:
             array.flags.writeable = False
         self._columns = arrays
 
+    @staticmethod
+    def concat(parts: Sequence[Detections]) -> Detections:
+        """The rows of all the parts. Where one lacks a column, it gets NaN, "" or None."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        if len({part.track_id is None for part in parts}) > 1:
+            raise ValueError("Only some of the detections have a track_id. Join them first, and track after.")
+        names = dict.fromkeys(name for part in parts for name in part.columns)
+        return Detections(**{name: _joined(name, parts) for name in names})
+
     @property
     def columns(self) -> Mapping[str, NDArray[Any]]:
         return MappingProxyType(self._columns)
@@ -50,6 +59,11 @@ class Detections:
     @property
     def xyxy(self) -> NDArray[np.float32]:
         return self._columns["xyxy"]
+
+    @property
+    def sizes(self) -> NDArray[np.float32]:
+        """The width and height of each box."""
+        return self.xyxy[:, 2:] - self.xyxy[:, :2]
 
     @property
     def score(self) -> NDArray[np.float32] | None:
@@ -80,9 +94,15 @@ class Detections:
     def __len__(self) -> int:
         return len(self.xyxy)
 
+    @overload
+    def __getitem__(self, key: str) -> NDArray[Any]: ...
+    @overload
+    def __getitem__(self, key: int | slice | list[int] | NDArray[Any]) -> Detections: ...
     def __getitem__(self, key: Any) -> Any:
         """A column by its name, or the rows that a NumPy index selects."""
         if isinstance(key, str):
+            if key not in self._columns:
+                raise KeyError(f'The detections have no column "{key}", only {", ".join(self._columns)}.')
             return self._columns[key]
         rows = np.atleast_1d(np.arange(len(self))[key])
         return Detections(**{name: column[rows] for name, column in self._columns.items()})
@@ -96,3 +116,27 @@ class Detections:
 
     def __repr__(self) -> str:
         return f"<{len(self)} detections with {', '.join(self._columns)}>"
+
+
+def _column(name: str, cells: Any) -> NDArray[Any]:
+    if name in _DTYPES:
+        return np.array(cells, _DTYPES[name])
+    try:
+        return np.array(cells)
+    except ValueError:  # Cells of different lengths, such as outlines.
+        return _objects(cells)
+
+
+def _objects(cells: Iterable[Any]) -> NDArray[Any]:
+    return np.fromiter(cells, object)
+
+
+def _joined(name: str, parts: Sequence[Detections]) -> NDArray[Any]:
+    like = next(part[name] for part in parts if name in part.columns)
+    filler = np.array({"f": np.nan, "U": ""}.get(like.dtype.kind))
+    if filler.dtype != object:
+        filler = np.full(like.shape[1:], filler, like.dtype)
+    columns = [part.columns.get(name, np.broadcast_to(filler, (len(part), *filler.shape))) for part in parts]
+    if len({column.shape[1:] for column in columns}) > 1:
+        return _objects(cell for column in columns for cell in column.tolist())
+    return np.concatenate(columns)

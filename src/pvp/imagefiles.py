@@ -1,5 +1,7 @@
 """Reads and encodes image files, refusing what OpenCV would silently spoil."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -17,24 +19,33 @@ _HOLDS = {
     ".webp": (("uint8",), (1, 3, 4)),
 }
 _HOLDS |= {".tiff": _HOLDS[".tif"], ".jpeg": _HOLDS[".jpg"]}
+# Coding in memory takes further copies of the pixels, so large ones in these formats go through the file.
+_STREAMED, _LARGE = (".png", ".tif", ".tiff"), 16 << 20
 WRITABLE = tuple(_HOLDS)
 READABLE = frozenset({*WRITABLE, ".jpe", ".jfif", ".jp2", ".avif", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"})
 
 
 def read_image(path: Path, *, unchanged: bool = False) -> Image:
     """An upright image: 8-bit BGR, or with the file's own depth and channels."""
-    data = np.frombuffer(path.read_bytes(), np.uint8)  # Of half a JPEG, imread makes an image; imdecode none.
-    image = None
-    if data.size and unchanged:
-        image, kinds, blocks = cv2.imdecodeWithMetadata(data, flags=cv2.IMREAD_UNCHANGED)
-        for kind, block in zip(kinds, blocks):
-            if kind == cv2.IMAGE_METADATA_EXIF and image is not None:
-                image = _upright(image, block)
-    elif data.size:
-        image = cv2.imdecode(data, cv2.IMREAD_COLOR)
+    flags = cv2.IMREAD_UNCHANGED if unchanged else cv2.IMREAD_COLOR
+    image, kinds, blocks = _decoded(path, flags)
+    for kind, block in zip(kinds, blocks):
+        if unchanged and kind == cv2.IMAGE_METADATA_EXIF and image is not None:
+            image = _upright(image, block)
     if image is None:
         raise PvpError(f'"{path}" cannot be decoded. It is cut off, damaged or not an image.')
     return image
+
+
+def _decoded(path: Path, flags: int) -> tuple[Image | None, Sequence[int], Sequence[Image]]:
+    if path.suffix.lower() in _STREAMED and path.stat().st_size >= _LARGE:
+        return cv2.imreadWithMetadata(str(path), flags=flags)
+    data = np.frombuffer(path.read_bytes(), np.uint8)  # Of half a JPEG, imread makes an image; imdecode none.
+    if not data.size:
+        return None, (), ()
+    if flags == cv2.IMREAD_UNCHANGED:
+        return cv2.imdecodeWithMetadata(data, flags=flags)
+    return cv2.imdecode(data, flags), (), ()
 
 
 def _upright(image: Image, exif: Image) -> Image:
@@ -54,6 +65,24 @@ def fits(image: Image, suffix: str) -> bool:
     depths, channels = _HOLDS[suffix.lower()]
     own_channels = image.shape[2] if image.ndim == 3 else 1
     return image.size > 0 and image.ndim in (2, 3) and image.dtype.name in depths and own_channels in channels
+
+
+def write_image(path: Path, image: Image, quality: int = 95) -> None:
+    """In the format that the path's suffix names."""
+    suffix = path.suffix.lower()
+    if image.nbytes < _LARGE or suffix not in _STREAMED or not fits(image, suffix):
+        path.write_bytes(encode_image(image, suffix, quality))
+    elif not (cv2.imwrite(str(path), image) and _is_whole(path)):
+        raise PvpError(f'An image of shape {image.shape} cannot be written in "{path.parent}". Is it full?')
+
+
+def _is_whole(path: Path) -> bool:
+    """OpenCV does not check its last write: PNG's closing chunk, or TIFF's directory."""
+    if path.suffix.lower() != ".png":
+        return cv2.imcount(str(path)) == 1
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        return file.read(4) == b"IEND"
 
 
 def encode_image(image: Image, suffix: str, quality: int = 95) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import os
 import re
@@ -53,7 +52,7 @@ class OutputFolder:
     def creating(self, path: Path) -> Iterator[Path]:
         """Gives a temporary path to write, which becomes `path` if the block ends well."""
         claim = self._claim(path)
-        partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+        partial = path.with_name(f".{secrets.token_hex(8)}.partial{path.suffix}")
         try:
             yield partial
             partial.replace(path)
@@ -75,13 +74,16 @@ class OutputFolder:
     def save_array(self, folder: str, item: Item, array: NDArray[Any], *, image: bool) -> str:
         """Saves without loss: an image as PNG if that can hold it, and all else as .npy."""
         if image:
-            from pvp.imagefiles import encode_image, fits
+            from pvp.imagefiles import fits, write_image
 
-            if fits(array, ".png"):
-                return self.write(self.locate(folder, _unique(item, ".png")), encode_image(array, ".png"))
-        buffer = io.BytesIO()
-        np.save(buffer, array, allow_pickle=False)
-        return self.write(self.locate(folder, _unique(item, ".npy")), buffer.getvalue())
+            image = fits(array, ".png")
+        path = self.locate(folder, _unique(item, ".png" if image else ".npy"))
+        with self.creating(path) as partial:
+            if image:
+                write_image(partial, array)
+            else:
+                np.save(partial, array, allow_pickle=False)
+        return str(path)
 
     def _claim(self, path: Path) -> str:
         path.parent.mkdir(parents=True, exist_ok=True)

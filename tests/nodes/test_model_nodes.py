@@ -7,7 +7,7 @@ from onnx import numpy_helper, parser
 from pipelines import call, column, load, results, source
 
 import pvp
-from pvp.nodes.models import fitted
+from pvp.nodes.fitting import place
 
 MEAN, STD = [120, 110, 100], [50, 60, 70]
 IMAGES = [np.random.default_rng(seed).integers(0, 256, (20 + seed, 30, 3), np.uint8) for seed in range(5)]
@@ -75,6 +75,10 @@ def test_grey_and_alpha_images_reach_a_colour_model(model):
     forms = [np.dstack([grey] * 3), grey, np.dstack([grey] * 3 + [~grey])]
     first, *rest = column(pipeline("infer", model), "net.tensor", {"src": forms})
     np.testing.assert_array_equal(rest, [first, first])
+
+
+def fitted(image, size, fit):
+    return place(image, size, fit).apply(image, 114)
 
 
 def test_letterbox_pads_and_center_crop_cuts():

@@ -1,21 +1,20 @@
-"""Nodes that run a network."""
+"""What the nodes that run a network share, and the plainest of them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator
 
 import pvp
-from pvp.nodes.images import PositiveSize
-from pvp.paths import read_text
+from pvp.nodes.fitting import LETTERBOX_GREY, Fit, Placement, PositiveSize, place
 
-Fit = Literal["stretch", "letterbox", "center_crop", "none"]
-_LETTERBOX_GREY = (114, 114, 114)  # What the YOLO family is trained with.
+Color = Literal["rgb", "bgr", "gray"]
+Outputs = dict[str, pvp.Tensor]
+_LARGEST_BATCH = 64
 
 
 def _hub_or_file(value: Any, as_file: ValidatorFunctionWrapHandler) -> Any:
@@ -33,25 +32,10 @@ ModelFile = Annotated[pvp.InputFile, WrapValidator(_hub_or_file)]
 PerChannel = Annotated[Sequence[float], BeforeValidator(_one_or_three)]
 
 
-def fitted(image: pvp.Image, size: pvp.Size, fit: Fit) -> pvp.Image:
-    """The image at `size`: stretched, scaled to fit and padded, or scaled to cover and cropped."""
-    height, width = image.shape[:2]
-    if (width, height) == size or fit == "none":
-        return image
-    if fit == "stretch":
-        return cv2.resize(image, size)
-    scale = (min if fit == "letterbox" else max)(size.width / width, size.height / height)
-    scaled = cv2.resize(image, (max(1, round(width * scale)), max(1, round(height * scale))))
-    spare_y, spare_x = abs(size.height - scaled.shape[0]), abs(size.width - scaled.shape[1])
-    top, left = spare_y // 2, spare_x // 2
-    if fit == "center_crop":
-        return scaled[top : top + size.height, left : left + size.width]
-    borders = top, spare_y - top, left, spare_x - left
-    return cv2.copyMakeBorder(scaled, *borders, cv2.BORDER_CONSTANT, value=_LETTERBOX_GREY)
-
-
 class ImageModel:
     """The parameters and the preprocessing that all model nodes share."""
+
+    padding = LETTERBOX_GREY
 
     def __init__(
         self,
@@ -63,7 +47,7 @@ class ImageModel:
         precision: str = "fp32",
         size: PositiveSize | None = None,
         fit: Fit = "stretch",
-        color: Literal["rgb", "bgr", "gray"] | None = None,
+        color: Color | None = None,
         mean: PerChannel = (0,),
         std: PerChannel = (1,),
         layout: Literal["nchw", "nhwc"] = "nchw",
@@ -78,8 +62,8 @@ class ImageModel:
         shape = next(iter(self.net.inputs.values())).shape or (None,) * 4
         axes = dict(zip(reversed(layout), reversed(shape)))
         height, width = axes.get("h"), axes.get("w")
-        self._size = size or (pvp.Size(width, height) if width and height else None)
-        self._fit = fit
+        self.size = size or (pvp.Size(width, height) if width and height else None)
+        self.fit, self.layout = fit, layout
         no_batch_axis = self.net.format == "ncnn" or len(shape) == 3
         self._one_at_a_time = no_batch_axis or (self.net.format == "onnx" and shape[0] == 1)
         usual = "gray" if axes.get("c") == 1 else "rgb" if self.net.format == "onnx" else "bgr"
@@ -96,14 +80,27 @@ class ImageModel:
         """The blobs to compute, or None for the model's own outputs."""
         return None
 
-    def run(self, images: Sequence[pvp.Image]) -> list[dict[str, pvp.Tensor]]:
+    def placement(self, image: pvp.Image) -> Placement:
+        """Where the image lies in the model's input."""
+        return place(image, self.size, self.fit)
+
+    def run(self, images: Sequence[pvp.Image]) -> list[Outputs]:
         """Each image's outputs, shaped as for a batch of one."""
+        pixels = [self._pixels(image) for image in images]
+        alike = len({each.shape for each in pixels}) == 1
+        outputs: list[Outputs] = []
+        while left := len(pixels) - len(outputs):
+            # Each batch size needs a plan of its own, so only powers of two are used.
+            count = min(1 << left.bit_length() - 1, _LARGEST_BATCH) if alike else 1
+            outputs += self._run_batch(pixels[len(outputs) : len(outputs) + count])
+        return outputs
+
+    def _run_batch(self, pixels: Sequence[pvp.Image]) -> list[Outputs]:
         if self._image_net is None:
             raise pvp.PvpError("The model's input is not a batch of images. Give `infer` a tensor instead.")
-        pixels = [self._pixels(image) for image in images]
         count = len(pixels)
-        if count > 1 and not self._one_at_a_time and len({each.shape for each in pixels}) == 1:
-            outputs = self._image_net.run(np.stack(pixels), threads=self._threads())
+        if count > 1 and not self._one_at_a_time:
+            outputs = self._image_net.run(np.array(pixels), threads=self._threads())
             if all(output.shape[:1] == (count,) for output in outputs.values()):
                 return [{name: rows[at : at + 1] for name, rows in outputs.items()} for at in range(count)]
             self._one_at_a_time = True  # Its outputs mix the batch, as SSD's list of boxes does.
@@ -112,11 +109,28 @@ class ImageModel:
     def _pixels(self, image: pvp.Image) -> pvp.Image:
         if image.dtype != np.uint8 or not image.size:
             raise pvp.PvpError(f"A model needs an 8-bit image, but got {image.dtype} of shape {image.shape}.")
-        image = np.atleast_3d(fitted(image, self._size, self._fit) if self._size else image)
+        image = self.placement(image).apply(image, self.padding)
+        image = image if image.ndim == 3 else image[..., None]
         channels = image.shape[2]
         if self._color == "gray":
             return image if channels == 1 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)[..., None]
         return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if channels == 1 else image[..., :3]
+
+
+class OneOutputModel(ImageModel):
+    """A model of which one output is wanted. `blob` chooses it among several."""
+
+    def __init__(self, *, blob: str | None = None, **shared: Any) -> None:
+        self._blob = blob
+        super().__init__(**shared)
+        if len(self.net.outputs) > 1:
+            raise pvp.PvpError(f'The model has the outputs {list(self.net.outputs)}. Choose one with "blob".')
+
+    def blobs(self, context: pvp.Context) -> Sequence[str] | None:
+        return [self._blob] if self._blob else None
+
+    def output_of(self, images: Sequence[pvp.Image]) -> list[pvp.Tensor]:
+        return [outputs[self.net.outputs[0]] for outputs in self.run(images)]
 
 
 @pvp.node(parallel=True)
@@ -148,59 +162,3 @@ class Infer(ImageModel):
             outputs = [self.net.run(array, threads=self._threads()) for array in arrays]
         picked = [tuple(blobs[name] for name in self._names) for blobs in outputs]
         return [each if len(each) > 1 else each[0] for each in picked]
-
-
-@pvp.node(parallel=True, output="labels")
-class Classify(ImageModel):
-    """Give the `top_k` likeliest classes of an image, each as {"class", "label", "score"}.
-
-    `labels` is a text file with one name on each line. Scores go through a softmax unless they are
-    probabilities already; `softmax` forces either. `blob` chooses among several outputs.
-    """
-
-    def __init__(
-        self,
-        *,
-        top_k: Annotated[int, Field(ge=1)] = 5,
-        labels: pvp.InputFile | None = None,
-        softmax: bool | None = None,
-        blob: str | None = None,
-        **shared: Any,
-    ) -> None:
-        self._blob, self._top_k, self._softmax = blob, top_k, softmax
-        self._labels = _read_labels(labels) if labels else None
-        super().__init__(**shared)
-        if len(self.net.outputs) > 1:
-            raise pvp.PvpError(f'The model has the outputs {list(self.net.outputs)}. Choose one with "blob".')
-
-    def blobs(self, context: pvp.Context) -> Sequence[str] | None:
-        return [self._blob] if self._blob else None
-
-    def process(self, image: pvp.Image) -> list[pvp.Json]:
-        return self.process_batch([image])[0]
-
-    def process_batch(self, images: list[pvp.Image]) -> list[list[pvp.Json]]:
-        return [self._best(outputs[self.net.outputs[0]]) for outputs in self.run(images)]
-
-    def _best(self, output: pvp.Tensor) -> list[pvp.Json]:
-        if output.squeeze().ndim > 1:
-            raise pvp.PvpError(f"The model gives the shape {output.shape}, not one score for each class.")
-        scores = output.ravel().astype(np.float64)
-        if self._labels and len(self._labels) != len(scores):
-            raise pvp.PvpError(f'The model has {len(scores)} classes, but "labels" has {len(self._labels)}.')
-        is_probability = len(scores) == 1 or (scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3)
-        if not is_probability if self._softmax is None else self._softmax:
-            scores = np.exp(scores - scores.max())
-            scores /= scores.sum()
-        best = np.argsort(-scores, kind="stable")[: self._top_k].tolist()
-        names = self._labels
-        return [
-            {"class": at, "label": names[at] if names else str(at), "score": float(scores[at])} for at in best
-        ]
-
-
-def _read_labels(path: Path) -> list[str]:
-    names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    if not names:
-        raise pvp.PvpError(f'"{path}" has no labels. Put one name on each line.')
-    return names

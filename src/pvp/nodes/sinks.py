@@ -53,8 +53,10 @@ class WriteImages:
         name = (
             self._from_template(self._template, item, suffix) if self._template else file_name(item, suffix)
         )
-        data = self._codecs.encode_image(image, PurePath(name).suffix, self._quality)
-        return self._files.write(self._files.locate(self._folder, name), data)
+        path = self._files.locate(self._folder, name)
+        with self._files.creating(path) as partial:
+            self._codecs.write_image(partial, image, self._quality)
+        return str(path)
 
     def _from_template(self, template: str, item: pvp.Item, suffix: str) -> str:
         stem = PurePath(item.path).stem if item.path else f"{item.index:06}"

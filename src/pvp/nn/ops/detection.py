@@ -11,30 +11,44 @@ from pvp.nn.ops.base import UNKNOWN, Array, Op, TensorType, require
 
 # Boxes are compared a block at a time: enough to spread NumPy's cost per call, and within the L2 cache.
 _BLOCK = 128
+# Up to this size, listing a group's pairs costs less than the NumPy calls of a pass of its own.
+_SMALL_GROUP = 64
+
+Measure = Literal["union", "smaller"]
+
+
+def overlap_of(a: Array, b: Array, measure: Measure = "union") -> Array:
+    """The area that boxes share, as a part of their union or of the smaller. The first axis is xyxy."""
+    sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
+    np.maximum(sides, 0, out=sides)
+    shared = sides[0] * sides[1]
+    area_a, area_b = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
+    whole = area_a + area_b - shared if measure == "union" else np.minimum(area_a, area_b)
+    return np.asarray(shared / np.maximum(whole, np.float32(1e-30)))
 
 
 def greedy_suppression(
-    boxes: Array, groups: Array | None, threshold: float, limit: int | None = None, eta: float = 1.0
+    boxes: Array,
+    groups: Array | None,
+    threshold: float,
+    limit: int | None = None,
+    eta: float = 1.0,
+    measure: Measure = "union",
 ) -> Array:
     """The first `limit` of the xyxy boxes, given best first, that overlap no kept box of their group.
 
     Each box that is kept multiplies a threshold above 0.5 by `eta`.
     """
     corners = np.ascontiguousarray(boxes.T)
-    areas = np.maximum(corners[2:] - corners[:2], 0).prod(axis=0)
 
     def overlapping(rows: Array, columns: slice) -> Array:
-        a, b = corners[:, rows, None], corners[:, None, columns]
-        sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
-        np.maximum(sides, 0, out=sides)
-        shared = sides[0] * sides[1]
-        over = shared / (areas[rows, None] + areas[columns] - shared) > threshold
+        over = overlap_of(corners.take(rows, 1)[..., None], corners[:, None, columns], measure) > threshold
         return np.asarray(over if groups is None else over & (groups[rows, None] == groups[columns]))
 
     kept, step = np.empty(0, np.int64), _BLOCK if eta == 1 else 1
     for start in range(0, len(boxes), step):
         block = slice(start, min(start + step, len(boxes)))
-        alive = np.asarray(~overlapping(kept, block).any(axis=0))
+        alive = np.asarray(~overlapping(kept, block).any(axis=0)) if start else np.ones(block.stop, bool)
         (candidates,) = alive.nonzero()
         later = np.arange(len(alive)) > candidates[:, None]
         suppresses = overlapping(candidates + start, block) & later
@@ -47,6 +61,28 @@ def greedy_suppression(
         if threshold > 0.5 and len(candidates):
             threshold *= eta
     return kept[:limit]
+
+
+def suppression_by_group(boxes: Array, groups: Array, threshold: float, limit: int) -> Array:
+    """`greedy_suppression` of each group, for boxes that are sorted by group and then best first."""
+    starts, ends = np.searchsorted(groups, groups), np.searchsorted(groups, groups, "right")
+    small = ends - starts <= _SMALL_GROUP
+    places = np.arange(len(groups))
+    rivals = (places - starts) * small
+    worse = np.repeat(places, rivals)
+    better = np.arange(len(worse)) + np.repeat(starts + rivals - np.cumsum(rivals), rivals)
+    corners = np.ascontiguousarray(boxes.T)
+    over = overlap_of(corners.take(better, 1), corners.take(worse, 1)) > threshold
+    better, worse = better[over], worse[over]
+    # A box depends only on better ones, so each round settles at least one more in every group.
+    alive, before = small, ~small
+    while not np.array_equal(alive, before):
+        before, alive = alive, small.copy()
+        alive[worse[before[better]]] = False
+    for start in np.flatnonzero(~small & (places == starts)).tolist():
+        alive[start + greedy_suppression(boxes[start : ends[start]], None, threshold, limit)] = True
+    (kept,) = alive.nonzero()
+    return np.asarray(kept[np.arange(len(kept)) - np.searchsorted(kept, starts[kept]) < limit])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pvp.nn.ops.base import UNKNOWN, Array, Op, TensorType, require
-from pvp.nn.ops.detection import greedy_suppression
+from pvp.nn.ops.detection import suppression_by_group
 from pvp.nn.ops.windows import Pool
 
 INT64 = np.dtype(np.int64)
@@ -114,13 +114,12 @@ class NonMaxSuppression(Op):
 
     def reference(self, *inputs: Array) -> Array:
         boxes, scores = inputs
-        a, b = boxes[..., :2], boxes[..., 2:]
+        passing = np.flatnonzero(scores > self.threshold)
+        passing = passing[np.lexsort((-scores.take(passing), passing // scores.shape[2]))]
+        groups, box = np.divmod(passing, scores.shape[2])
+        image, label = np.divmod(groups, scores.shape[1])
+        a, b = boxes[image, box, :2], boxes[image, box, 2:]
         a, b = (a - b / 2, a + b / 2) if self.centered else (a, b)
         corners = np.concatenate([np.minimum(a, b), np.maximum(a, b)], -1)
-        passing, rows = scores > self.threshold, []
-        for image, label in np.argwhere(passing.any(-1)).tolist():
-            order = np.flatnonzero(passing[image, label])
-            order = order[np.argsort(-scores[image, label, order], kind="stable")]
-            kept = order[greedy_suppression(corners[image, order], None, self.overlap, max(self.limit, 0))]
-            rows += [(image, label, box) for box in kept.tolist()]
-        return np.array(rows, INT64).reshape(-1, 3)
+        kept = suppression_by_group(corners, groups, self.overlap, max(self.limit, 0))
+        return np.stack([image, label, box], 1, dtype=INT64)[kept]
