@@ -41,8 +41,8 @@ def guarded(size, at_end):
     return usable[room - size :] if at_end else usable[:size]
 
 
-def run_guarded(graph, feeds, target, threads, at_end):
-    plan = Compiler(target).plan(graph, threads)
+def run_guarded(graph, feeds, target, threads, at_end, precision="fp32"):
+    plan = Compiler(target, precision).plan(graph, threads)
     for name, view in plan.inputs.items():
         view.buffer.contents = feeds[name]
     ends = [view.buffer for view in (*plan.inputs.values(), *plan.outputs.values())]

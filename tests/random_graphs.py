@@ -5,6 +5,8 @@ import random
 import numpy as np
 from compiled import normal, weights
 
+from pvp.nn import ops
+
 CHANNELS = [1, 2, 3, 5, 8, 16, 17, 24, 32, 40, 64, 70, 96, 128]
 
 
@@ -159,3 +161,53 @@ LAYERS = [
     attention,
     dense,
 ]
+
+
+def quantized_net(seed):
+    """Scales are powers of two, so every sum is exact in float32 and only one result is right."""
+
+    def build(graph, x):
+        pick, numbers = random.Random(seed), np.random.default_rng(seed)
+        dtype = np.dtype(pick.choice([np.uint8, np.int8]))
+
+        def stepped(y, scale=1 / 32):
+            zero = pick.choice([0, 100, 131]) + np.iinfo(dtype).min
+            return graph.apply(ops.Dequantize(scale, zero), graph.apply(ops.Quantize(scale, zero, dtype), y))
+
+        def whole_weights(*shape):
+            spread = 2.0 ** -round(np.log2(np.sqrt(np.prod(shape[1:]))) + 6)
+            steps = numbers.integers(-127, 128, shape) * 2.0 ** numbers.integers(-1, 1, (shape[0], 1, 1, 1))
+            return np.float32(steps * spread)
+
+        def convolved(x, sizes, groups=1, outputs=None):
+            kernel, settings = window(pick, x, sizes)
+            weight = whole_weights(outputs or pick.choice(CHANNELS) * groups, x.shape[1] // groups, *kernel)
+            return graph.conv(x, weight, numbers.integers(-8, 8, len(weight)) / 8, groups=groups, **settings)
+
+        x = stepped(x)
+        for _ in range(pick.randint(2, 5)):
+            channels = x.shape[1]
+            match pick.choice(
+                ["conv", "conv", "grouped", "depthwise", "residual", "concat", "pool", "dense"]
+            ):
+                case "conv":
+                    y = graph.relu(convolved(x, [(1, 1), (3, 3), (3, 3), (5, 2)]))
+                case "grouped":
+                    y = convolved(x, [(1, 1), (3, 3)], groups=2 - channels % 2)
+                case "depthwise":
+                    y = convolved(x, [(3, 3), (5, 5)], groups=channels, outputs=channels)
+                case "residual":
+                    y = stepped(graph.conv(x, whole_weights(channels, channels, 1, 1))) + x
+                case "concat":
+                    y = graph.concat([x, graph.conv(x, whole_weights(24, channels, 1, 1))], 1)
+                case "pool":
+                    y = graph.pool("max", x, 3, strides=2, pads=1)
+                case "dense":
+                    flat = x[:, :, :1, :2].reshape(x.shape[0], -1)
+                    y = (stepped(flat) @ whole_weights(40, flat.shape[1], 1, 1)[:, :, 0, 0].T)[
+                        :, :, None, None
+                    ]
+            x = stepped(y, pick.choice([1 / 32, 1 / 16]))
+        return x
+
+    return build

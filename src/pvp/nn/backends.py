@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 
 from pvp.errors import suggestion
 from pvp.nn.codegen.targets import Target, host_target
 from pvp.nn.errors import ModelError
 from pvp.nn.graph import Graph
+from pvp.nn.kernels.elements import BF16, FP32
 from pvp.nn.passes import optimize
 from pvp.nn.plan.planner import make_plan
 from pvp.nn.plan.steps import Plan
 from pvp.nn.runtime.executable import Executable, Workspace
 from pvp.nn.weights import WeightStore
 
-PRECISIONS = ("fp32",)
+# A quantised model runs in int8 under any of them, since that is what it says.
+PRECISIONS = ("fp32", "bf16", "int8")
 
 # Threads that meet a new size together must not each pack the weights, and a fork must not catch one at it.
 _planning = threading.Lock()
@@ -27,15 +30,20 @@ os.register_at_fork(
 class Compiler:
     """The backend of one net. Its plans share packed weights and working memory."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, precision: str = "fp32") -> None:
+        self.target, self.precision = target, precision
+        self._products = BF16 if precision == "bf16" and BF16.has_dot(target) else FP32
         self._store, self._workspaces = WeightStore(), list[Workspace]()
+        if precision == "bf16" and self._products is FP32:
+            warnings.warn("this CPU has no bf16 instructions, so the net runs in float32", stacklevel=2)
+
+    def for_target(self, target: Target) -> Compiler:
+        return Compiler(target, self.precision)
 
     def plan(self, graph: Graph, threads: int) -> Plan:
         with _planning:
-            return make_plan(
-                optimize(graph, self.target.lanes, self._store), self.target, self._store, threads
-            )
+            optimized = optimize(graph, self.target, self._store)
+            return make_plan(optimized, self.target, self._products, self._store, threads)
 
     def prepare(self, graph: Graph, threads: int) -> Executable:
         return Executable(self.plan(graph, threads), self.target, self._workspaces)
@@ -44,4 +52,4 @@ class Compiler:
 def backend_for(precision: str) -> Compiler:
     if precision not in PRECISIONS:
         raise ModelError(f'there is no precision "{precision}". {suggestion(precision, PRECISIONS)}')
-    return Compiler(host_target())
+    return Compiler(host_target(), precision)

@@ -19,7 +19,7 @@ from pvp.nn.ops import Array, Shape, TensorType
 from pvp.nn.ops.base import show_shape
 from pvp.nn.trace import Stage, fold_constant_layers, needed_layers, trace
 
-PLANS_KEPT = 32
+PLANS_KEPT = 128
 
 Runner = Callable[[dict[str, Array]], dict[str, Array]]
 

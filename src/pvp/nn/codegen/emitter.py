@@ -19,6 +19,7 @@ class Code:
         self.target, self.lanes = target, target.lanes
         self.vector_type = f"<{target.lanes} x float>"
         self.declarations: dict[str, str] = {}
+        self.features: set[str] = set()  # The optional CPU features that it uses.
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._known: dict[str, str] = {}  # Pure expressions already computed in this basic block.
@@ -26,6 +27,8 @@ class Code:
 
     def function(self, signature: str) -> str:
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        if self.features:
+            attributes += ' "target-features"="+{}"'.format(",+".join(sorted(self.features)))
         return "\n".join([f"define {signature} {attributes} {{", *self._entry, *self._lines, "ret void", "}"])
 
     # Instructions

@@ -42,6 +42,8 @@ class Register:
         return self.code.pure(Flag, flag_type, f"{opcode} {self}, {self.lift(other).name}")
 
     def cast(self, opcode: str, kind: type[R], type: str) -> R:
+        if type == self.type:
+            return kind(self.code, type, self.name)
         return self.code.pure(kind, type, f"{opcode} {self} to {type}")
 
     def intrinsic(self, name: str, *others: Register | str) -> Self:
@@ -104,6 +106,9 @@ class Int(Register):
 
     def __or__(self, other: Index) -> Int:
         return self._binary("or", other)
+
+    def __xor__(self, other: Index) -> Int:
+        return self._binary("xor", other)
 
     def __lshift__(self, other: Index) -> Int:
         return self._binary("shl", other)

@@ -96,7 +96,9 @@ def erf(x: Vector) -> Vector:
 
 
 def nearest(x: Vector) -> Vector:
-    """Ties go to even. From 2²³ up every float32 is whole."""
+    """Ties go to even. SSE2 has no instruction for it, but from 2²³ up every float32 is whole."""
+    if x.code.target.name != "sse":
+        return x.intrinsic("roundeven")
     return (abs(x) < 2**23).select(((abs(x) + 2**23) - 2**23).intrinsic("copysign", x), x)
 
 

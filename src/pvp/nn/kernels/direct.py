@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Variable
 from pvp.nn.kernels.base import Kernel, KernelCode
+from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.epilogue import Epilogue
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 
@@ -19,16 +20,22 @@ class Patch(NamedTuple):
     columns: int
     run: int
     column_stride: int
+    element: Element
     pixel_stride: int | None  # None when patches are not evenly spaced, and a table says where each is.
 
     @property
+    def words(self) -> int:
+        """In a run. What a last word holds beyond the run's end meets weights of zero."""
+        return -(-self.run // self.element.pack)
+
+    @property
     def depth(self) -> int:
-        return self.rows * self.columns * self.run
+        return self.rows * self.columns * self.words
 
     def origin(self, code: KernelCode, pixel: Index) -> Pointer:
         if self.pixel_stride is None:
-            return code.pointer("x") + code.pointer("origins", "i64")[pixel]
-        return code.pointer("x") + pixel * self.pixel_stride
+            return code.pointer("x", self.element.ir) + code.pointer("origins", "i64")[pixel]
+        return code.pointer("x", self.element.ir) + pixel * self.pixel_stride
 
     def runs(self, code: KernelCode) -> Iterator[tuple[Index, Index]]:
         """Loop over the runs. Yields each one's number and its offset from the origin."""
@@ -77,14 +84,14 @@ class Direct(Kernel):
     def _tile(
         self, code: KernelCode, pixels: list[Int], block: Block, weights: Pointer, lookahead: Lookahead | None
     ) -> None:
-        tile, run = Tile(code, len(pixels), block.counts), self.patch.run
-        origins = [self.patch.origin(code, pixel) + block.group * run for pixel in pixels]
+        tile, words = Tile(code, len(pixels), block.counts, self.patch.element), self.patch.words
+        origins = [self.patch.origin(code, pixel) + block.group * self.patch.run for pixel in pixels]
         for number, offset in self.patch.runs(code):
-            panel = weights + number * (run * len(block.counts) * code.lanes)
-            tile.accumulate(origins, offset, panel, run, self.weight_stride, lookahead)
-        for pixel, sums in zip(pixels, tile.sums):
+            panel = weights + number * (words * len(block.counts) * code.lanes)
+            tile.accumulate(origins, offset, panel, words, self.weight_stride, lookahead)
+        for pixel, sums in zip(pixels, tile.totals()):
             for i, (total, count) in enumerate(zip(sums, block.counts)):
-                self.epilogue.store(code, total.value, pixel, block.channel + i * code.lanes, count)
+                self.epilogue.store(code, total, pixel, block.channel + i * code.lanes, count)
 
 
 @dataclass(frozen=True)

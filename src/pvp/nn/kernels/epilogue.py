@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pvp.nn.codegen import vector_math
-from pvp.nn.codegen.values import Index, Vector
+from pvp.nn.codegen.values import Index, Register, Vector
 from pvp.nn.formula import Formula
 from pvp.nn.kernels.base import KernelCode
+from pvp.nn.kernels.elements import Element, to_byte, to_float
 
 VECTOR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -43,7 +44,8 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": operator.invert,
     "where": lambda flag, then, otherwise: flag.select(then, otherwise),
     "flag_to_float": lambda flag: flag.select(flag.code.constant(1), 0),
-    "byte_to_float": lambda x: x,  # Bytes are converted as they are loaded.
+    "byte_to_float": to_float,
+    "to_byte": to_byte,
 }
 
 
@@ -52,6 +54,7 @@ class Operand(NamedTuple):
 
     pixel_stride: int
     channel_stride: int
+    element: Element
 
 
 class Epilogue(NamedTuple):
@@ -60,16 +63,18 @@ class Epilogue(NamedTuple):
     formula: Formula
     operands: tuple[Operand, ...]
     pixel_stride: int
+    element: Element
 
-    def store(self, code: KernelCode, result: Vector, pixel: Index, channel: Index, count: Index) -> None:
+    def store(self, code: KernelCode, result: Register, pixel: Index, channel: Index, count: Index) -> None:
         inputs = [result]
         for i, operand in enumerate(self.operands):
-            address = code.pointer(f"operand{i}")
+            address = code.pointer(f"operand{i}", operand.element.ir)
             if operand.pixel_stride:
                 address += pixel * operand.pixel_stride
             if operand.channel_stride:
-                inputs.append(code.load(address + channel, count, fixed=True))
+                inputs.append(operand.element.load(address + channel, count, fixed=True))
             else:
-                inputs.append(code.broadcast(address, fixed=True))
-        destination = code.pointer("out") + pixel * self.pixel_stride + channel
-        code.store(destination, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count)
+                single = operand.element.load_raw(address, 1, None, fixed=True)
+                inputs.append(operand.element.widen(code.shuffle([single], [0] * code.lanes)))
+        destination = code.pointer("out", self.element.ir) + pixel * self.pixel_stride + channel
+        self.element.store(destination, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count)

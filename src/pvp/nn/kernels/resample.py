@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pvp.nn.codegen.values import Index, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
+from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.epilogue import Epilogue
 
 
@@ -16,12 +17,13 @@ class Resample(Kernel):
     row_taps: int
     column_taps: int
     channels: int
+    source: Element
     epilogue: Epilogue
 
     def emit(self, code: KernelCode) -> None:
         height, width = code.number("out_height"), code.number("out_width")
         for image in code.loop(0, code.number("images")):
-            source = code.pointer("x") + image * code.number("image_stride")
+            source = code.pointer("x", self.source.ir) + image * code.number("image_stride")
             for y in code.loop(0, height):
                 rows, row_weights = _table(code, "row", self.row_taps, y)
                 for x in code.loop(0, width):
@@ -29,7 +31,10 @@ class Resample(Kernel):
                     for channel, count in code.vectors(self.channels):
                         mixed = [
                             _mix(
-                                [code.load(source + row + column + channel, count) for column in columns],
+                                [
+                                    self.source.load(source + row + column + channel, count)
+                                    for column in columns
+                                ],
                                 column_weights,
                             )
                             for row in rows

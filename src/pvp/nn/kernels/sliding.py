@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
+from pvp.nn.kernels.elements import Element, to_float
 from pvp.nn.kernels.epilogue import Epilogue
 
 
@@ -17,6 +18,7 @@ class Sliding(Kernel):
     combine: Literal["weighted", "average", "max"]
     channels: int
     pixel_stride: int
+    source: Element
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -58,9 +60,11 @@ class Sliding(Kernel):
         self, code: KernelCode, image: Index, top: Index, left: Int
     ) -> dict[tuple[int, int], tuple[Pointer, int]]:
         """A base and an offset for each input. Only columns near a tile's sides can be padding."""
-        neutral, sources = code.pointer("neutral"), {}
+        neutral, sources = code.pointer("neutral", self.source.ir), {}
         y, x = top * self.strides[0] + code.number("top"), left * self.strides[1] - self.side_pads[0]
-        corner = code.pointer("x") + (image * code.number("image_stride") + x * self.pixel_stride)
+        corner = code.pointer("x", self.source.ir) + (
+            image * code.number("image_stride") + x * self.pixel_stride
+        )
         for i in self._uses(0):
             row = (
                 (y + i)
@@ -79,11 +83,12 @@ class Sliding(Kernel):
         sources: dict[tuple[int, int], tuple[Pointer, int]],
         channel: Index,
         count: Index,
-    ) -> dict[tuple[int, int], Vector]:
-        totals: dict[tuple[int, int], Vector] = {}
+    ) -> dict[tuple[int, int], Any]:
+        totals: dict[tuple[int, int], Any] = {}
         down, across = self._uses(0), self._uses(1)
         for (i, j), (base, offset) in sources.items():
-            x = code.load(base + channel + offset, count)
+            x = self.source.load(base + channel + offset, count)
+            x = x if self.combine == "max" else to_float(x)
             for row, tap_row in down[i]:
                 for column, tap_column in across[j]:
                     total = totals.get((row, column))
@@ -96,6 +101,10 @@ class Sliding(Kernel):
                     elif total is None:
                         totals[row, column] = x
                     else:
-                        totals[row, column] = total + x if self.combine == "average" else total.at_least(x)
+                        totals[row, column] = total + x if self.combine == "average" else _larger(total, x)
         scale = 1 / (self.kernel[0] * self.kernel[1]) if self.combine == "average" else 1
         return {place: total * scale for place, total in totals.items()}
+
+
+def _larger(a: Vector | Int, b: Any) -> Vector | Int:
+    return a.at_least(b) if isinstance(a, Vector) else a.intrinsic("umax", b)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pvp.nn.codegen.values import Flag, Index, Int, Pointer, Register, Variable, Vector
+from pvp.nn.codegen.values import Index, Int, Pointer, Variable, Vector
 from pvp.nn.formula import Formula
 from pvp.nn.kernels.base import Kernel, KernelCode
+from pvp.nn.kernels.elements import FP32, Element
 from pvp.nn.kernels.epilogue import VECTOR_FUNCTIONS
 
 # Loops around a kernel's own axes. Loop k runs `size{k}` times and moves tensor i by `stride{i}_{k}`.
@@ -18,7 +19,7 @@ OUTER_LOOPS = 3
 SHORT_STRIDE = 4
 
 
-def _outer_loops(code: KernelCode, elements: Sequence[str]) -> Iterator[list[Pointer]]:
+def _outer_loops(code: KernelCode, elements: Sequence[Element]) -> Iterator[list[Pointer]]:
     def nest(level: int, tensors: list[Pointer]) -> Iterator[list[Pointer]]:
         if level == OUTER_LOOPS:
             yield tensors
@@ -28,16 +29,12 @@ def _outer_loops(code: KernelCode, elements: Sequence[str]) -> Iterator[list[Poi
                 level + 1, [x + index * code.number(f"stride{i}_{level}") for i, x in enumerate(tensors)]
             )
 
-    return nest(0, [code.pointer(f"tensor{i}", element) for i, element in enumerate(elements)])
+    return nest(0, [code.pointer(f"tensor{i}", element.ir) for i, element in enumerate(elements)])
 
 
 class Access(NamedTuple):
-    dtype: str  # "float32", "uint8" or "bool"
+    element: Element
     step: int | None  # Along the inner axis. None is any stride, given at run time.
-
-    @property
-    def element(self) -> str:
-        return "float" if self.dtype == "float32" else "i8"
 
 
 @dataclass(frozen=True)
@@ -51,14 +48,12 @@ class Map(Kernel):
         for out, *sources in _outer_loops(code, [access.element for access in self.accesses]):
             for start, count in code.vectors(code.number("length")):
                 inputs = [self._load(code, i, source, start, count) for i, source in enumerate(sources, 1)]
-                result = self.formula.evaluate(VECTOR_FUNCTIONS, inputs)
-                if isinstance(result, Flag):
-                    result = result.cast("zext", Int, f"<{code.lanes} x i8>")
-                code.store(out + start, result, count)
+                self.accesses[0].element.store(
+                    out + start, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count
+                )
 
     def _load(self, code: KernelCode, i: int, source: Pointer, start: Index, count: Index) -> Any:
-        (dtype, step), lanes = self.accesses[i], code.lanes
-        kind: type[Register] = Vector if dtype == "float32" else Int
+        (element, step), lanes = self.accesses[i], code.lanes
         if step is None or step == 0:
             stride = code.number(f"step{i}") if step is None else 0
             places = (
@@ -66,7 +61,7 @@ class Map(Kernel):
                 if step == 0
                 else [code.integer(start + k).at_most(start + count - 1) for k in range(lanes)]
             )
-            singles = [code.load_lanes(kind, source + place * stride, 1, None) for place in places]
+            singles = [element.load_raw(source + place * stride, 1, None) for place in places]
             raw = code.shuffle(singles, [k % len(singles) for k in range(lanes)])
         else:
             reach = (count - 1) * step + 1
@@ -74,31 +69,31 @@ class Map(Kernel):
                 isinstance(reach, int) and step > 1
             ):  # Whole vectors, the last drawn back to end on the last element.
                 offsets = [min(k * lanes, reach - lanes) for k in range(step)]
-                parts = [
-                    code.load_lanes(kind, source + start * step + offset, lanes, None) for offset in offsets
-                ]
+                parts = [element.load_raw(source + start * step + offset, lanes, None) for offset in offsets]
                 held = [offset + lane for offset in offsets for lane in range(lanes)]
                 raw = code.shuffle(parts, [held.index(k * step) for k in range(lanes)])
             else:
-                wide = code.load_lanes(kind, source + start * step, lanes * step, reach)
+                wide = element.load_raw(source + start * step, lanes * step, reach)
                 raw = code.shuffle([wide], range(0, lanes * step, step))
-        if isinstance(raw, Int):
-            return ~raw.equals(0) if dtype == "bool" else raw.cast("uitofp", Vector, code.vector_type)
-        return raw
+        return element.widen(raw)
 
 
 @dataclass(frozen=True)
 class Transposition(Kernel):
     """tensor0[c, r] = tensor1[r, c], in square blocks."""
 
+    element: Element
+
     def emit(self, code: KernelCode) -> None:
         lanes, half = code.lanes, code.lanes // 2
-        for out, source in _outer_loops(code, ["float"] * 2):
+        for out, source in _outer_loops(code, [self.element] * 2):
             for column, columns in code.vectors(code.number("columns")):
                 for row, rows in code.vectors(code.number("rows")):
                     block = [
-                        code.load(
-                            source + (row + _clamp(i, rows)) * code.number("row_stride") + column, columns
+                        self.element.load_raw(
+                            source + (row + _clamp(i, rows)) * code.number("row_stride") + column,
+                            code.lanes,
+                            columns,
                         )
                         for i in range(lanes)
                     ]
@@ -130,13 +125,14 @@ class Interleave(Kernel):
     """`Transposition` of a few rows into adjacent values, as from colour planes to pixels."""
 
     rows: int
+    element: Element
 
     def emit(self, code: KernelCode) -> None:
         picks = [k % self.rows * code.lanes + k // self.rows for k in range(self.rows * code.lanes)]
-        for out, source in _outer_loops(code, ["float"] * 2):
+        for out, source in _outer_loops(code, [self.element] * 2):
             for column, count in code.vectors(code.number("columns")):
                 rows = [
-                    code.load(source + i * code.number("row_stride") + column, count)
+                    self.element.load_raw(source + i * code.number("row_stride") + column, code.lanes, count)
                     for i in range(self.rows)
                 ]
                 code.store(out + column * self.rows, code.shuffle(rows, picks), count * self.rows)
@@ -160,7 +156,7 @@ class Reduction(Kernel):
     def emit(self, code: KernelCode) -> None:
         combine, neutral = REDUCERS[self.kind]
         count, lanes = code.number("count"), code.lanes
-        for out, source in _outer_loops(code, ["float"] * 2):
+        for out, source in _outer_loops(code, [FP32] * 2):
             if self.adjacent:
                 whole = count // lanes
                 rest = count - whole * lanes
@@ -196,16 +192,20 @@ class Reduction(Kernel):
 
 @dataclass(frozen=True)
 class Frame(Kernel):
-    """Zeroes the padding around images that are stored back to back: the gaps between their rows."""
+    """Fills the padding around images stored back to back: the gaps between their rows."""
+
+    element: Element
 
     def emit(self, code: KernelCode) -> None:
+        fill = code.splat(code.number("fill").cast("trunc", Int, f"i{32 // self.element.pack}"))
+
         def clear(start: Pointer, length: Int) -> None:
             for offset, count in code.vectors(length):
-                code.store(start + offset, code.constant(0), count)
+                code.store(start + offset, fill, count)
 
         row_stride, gap = code.number("row_stride"), code.number("gap")
         for image in code.loop(0, code.number("images")):
-            start = code.pointer("out") + image * code.number("image_stride")
+            start = code.pointer("out", self.element.ir) + image * code.number("image_stride")
             clear(start, code.number("head"))
             for row in code.loop(1, code.number("rows")):
                 clear(start + (code.number("head") + row * row_stride - gap), gap)

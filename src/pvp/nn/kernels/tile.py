@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pvp.nn.codegen.emitter import Code
 from pvp.nn.codegen.values import Index, Pointer, Variable, Vector
 from pvp.nn.kernels.base import KernelCode
+from pvp.nn.kernels.elements import BYTE, Element, byte_offset
 
 UNROLL = 4
 
@@ -97,9 +98,9 @@ class Tile:
     tile's size.
     """
 
-    def __init__(self, code: Code, pixels: int, counts: Sequence[int]) -> None:
-        self._code, self._counts = code, counts
-        self.sums = [[Variable(code.constant(0)) for _ in counts] for _ in range(pixels)]
+    def __init__(self, code: Code, pixels: int, counts: Sequence[int], element: Element) -> None:
+        self._code, self._counts, self._element = code, counts, element
+        self._sums = [[Variable(code.constant(0)) for _ in counts] for _ in range(pixels)]
 
     def accumulate(
         self,
@@ -110,31 +111,40 @@ class Tile:
         weight_stride: int | None = None,
         lookahead: Lookahead | None = None,
     ) -> None:
-        """sums[p] += Σₖ inputs[p][offset + k] · weights[k]. A `weight_stride` means unpacked weights."""
+        """sums[p] += Σₖ inputs[p][offset + k] · weights[k]. A `weight_stride` means unpacked weights.
+
+        `depth` counts 32-bit words, each of which holds one or several elements.
+        """
         code = self._code
         stride = len(self._counts) * code.lanes if weight_stride is None else weight_stride
         # A short odd run, such as 3 columns of 3 colours, is best unrolled whole.
         unroll = depth if depth % UNROLL and depth < 6 * UNROLL and not code.target.by_element else UNROLL
         for start, steps in code.vectors(depth, unroll):
             assert isinstance(steps, int)
-            sums = [[total.value for total in row] for row in self.sums]
-            sources, panel = [x + (offset + start) for x in inputs], weights + start * stride
+            sums = [[total.value for total in row] for row in self._sums]
+            sources, panel = [(x + offset).of("float") + start for x in inputs], weights + start * stride
             for k in range(steps):
                 row = [
                     code.load(panel + (k * stride + i * code.lanes), None if weight_stride is None else count)
                     for i, count in enumerate(self._counts)
                 ]
                 for totals, source in zip(sums, sources):
-                    x = self._element(source, k, steps)
-                    totals[:] = [x.fma(weight, total) for weight, total in zip(row, totals)]
-            for variables, totals in zip(self.sums, sums):
+                    x = self._input(source, k, steps)
+                    totals[:] = [self._element.dot(x, weight, total) for weight, total in zip(row, totals)]
+            for variables, totals in zip(self._sums, sums):
                 for variable, total in zip(variables, totals):
                     variable.value = total
             if lookahead:
                 lookahead.advance()
 
-    def _element(self, source: Pointer, k: int, steps: int) -> Vector:
+    def totals(self) -> list[list[Vector]]:
+        return [[self._element.total(total.value) for total in row] for row in self._sums]
+
+    def _input(self, source: Pointer, k: int, steps: int) -> Vector:
         code = self._code
-        if code.target.by_element:
-            return code.shuffle([code.load(source, steps, fixed=True)], [k] * code.lanes)
-        return code.broadcast(source + k)
+        if not code.target.by_element:
+            return code.broadcast(source + k)
+        words = code.load(source, steps, fixed=True)
+        if self._element is BYTE and (offset := byte_offset(code.target)):
+            words = (words.bits() ^ offset * 0x01010101).cast("bitcast", Vector, words.type)
+        return code.shuffle([words], [k] * code.lanes)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
+from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.epilogue import Epilogue
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 from pvp.nn.kernels.transforms import Transform
@@ -26,6 +27,8 @@ class Winograd(Kernel):
     strides: tuple[int, int]
     channels: int
     pixel_stride: int
+    source: Element
+    element: Element  # Of the transformed inputs and weights.
     blocks: Blocks
     tile_pixels: int
     epilogue: Epilogue
@@ -72,7 +75,7 @@ class Winograd(Kernel):
 
     def _place(self, code: KernelCode, first_slot: Pointer, row: int, column: int) -> Pointer:
         """In a point's slot. The CPU cannot foresee so many short streams, so this asks for what is next."""
-        place = first_slot + (row * self.across.size + column) * self.slot
+        place = first_slot.of("float") + (row * self.across.size + column) * self.slot
         if self.prefetch_lines and self.slot > 48:
             code.prefetch(place + 32, level=1)
         return place
@@ -86,7 +89,9 @@ class Winograd(Kernel):
             y = top * stride_down + code.number("top") + phase // stride_across
             x = left * stride_across + code.number("left") + phase % stride_across
             first = x.at_least(0).at_most(width - 1)
-            corner = code.pointer("x") + (image * code.number("image_stride") + first * self.pixel_stride)
+            corner = code.pointer("x", self.source.ir) + (
+                image * code.number("image_stride") + first * self.pixel_stride
+            )
             rows = [
                 [self._row(code, corner, y + (i * stride_down + k)) for k in range(stacked)]
                 for i in range(self.down.size)
@@ -95,7 +100,9 @@ class Winograd(Kernel):
             columns = [
                 (x.within(width), x.within(width).select((x - first) * self.pixel_stride, 0)) for x in places
             ]
-            slots = code.pointer("transformed") + (tile * self.tile_stride + phase * self.channels)
+            slots = (code.pointer("transformed") + tile * self.tile_stride).of(
+                self.element.ir
+            ) + phase * self.channels
             for channel, count in code.vectors(self.channels):
                 halfway = []
                 for inside, offset in columns:
@@ -107,22 +114,22 @@ class Winograd(Kernel):
                     )
                 for i, row in enumerate(zip(*halfway)):
                     for j, value in enumerate(self.across.forward(row)):
-                        code.store(self._place(code, slots + channel, i, j), value)
+                        self.element.store(self._place(code, slots + channel, i, j), value)
 
     def _row(self, code: KernelCode, corner: Pointer, y: Int) -> Pointer:
         return y.within(code.number("height")).select(
-            corner + y * code.number("row_stride"), code.pointer("zeros")
+            corner + y * code.number("row_stride"), code.pointer("zeros", self.source.ir)
         )
 
     def _load(self, code: KernelCode, stack: list[Pointer], count: Index) -> Vector:
-        parts = [code.load(pixel, count) for pixel in stack]
+        parts: list[Vector] = [self.source.load(pixel, count) for pixel in stack]
         if len(parts) == 1:
             return parts[0]
         picks = [k * code.lanes + lane for k in range(len(parts)) for lane in range(self.channels)]
         return code.shuffle(parts, picks + [0] * (code.lanes - len(picks)))
 
     def _multiply(self, code: KernelCode, point: Index, block: Block, count: Int) -> None:
-        depth, width = self.depth // self.blocks.groups, len(block.counts) * code.lanes
+        depth, width = self.depth // self.blocks.groups // self.element.pack, len(block.counts) * code.lanes
         columns = self.blocks.groups * self.blocks.padded_channels
         weights = code.pointer("weights") + (point * columns + block.column) * depth
         lookahead = Lookahead(code, weights, depth * width, self.prefetch_lines)
@@ -132,16 +139,16 @@ class Winograd(Kernel):
                 code.pointer("transformed") + base + i * self.tile_stride for i in range(self.tile_pixels)
             ]
             if self.prefetch_lines:  # Each block fetches its share of the next point's inputs.
-                share = -(-self.depth // 16 // self.blocks.total) * 16
+                share = -(-self.depth // self.element.pack // 16 // self.blocks.total) * 16
                 for offset in code.loop(0, share, 16):
                     for row in inputs:
                         code.prefetch(row + (block.number * share + offset + self.slot), level=2)
-            tile = Tile(code, self.tile_pixels, block.counts)
+            tile = Tile(code, self.tile_pixels, block.counts, self.element)
             tile.accumulate(inputs, block.group * depth, weights, depth, lookahead=lookahead)
             products = code.pointer("products") + base + block.column
-            for i, sums in enumerate(tile.sums):
+            for i, sums in enumerate(tile.totals()):
                 for j, total in enumerate(sums):
-                    code.store(products + (i * self.tile_stride + j * code.lanes), total.value)
+                    code.store(products + (i * self.tile_stride + j * code.lanes), total)
 
     def _transform_output(self, code: KernelCode, tile: Index, image: Int, top: Int, left: Int) -> None:
         # Outputs beyond the edge land on the last pixel inside, which is stored after them.

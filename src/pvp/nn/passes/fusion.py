@@ -19,9 +19,10 @@ from pvp.nn.graph import Graph, Node, Value
 from pvp.nn.kernels.epilogue import VECTOR_FUNCTIONS
 from pvp.nn.ops import FLOAT32, Array, Op, TensorType
 from pvp.nn.ops.elementwise import FUNCTIONS
+from pvp.nn.passes.integers import ByteConv, ToByte
 
 # Longer formulas run out of registers, and take long to compile into every store of a tile.
-MAX_OPS = 24
+MAX_OPS = 32
 MAX_TAPS = 2048  # Windows are unrolled.
 
 _CASTS = {np.dtype(np.uint8): "byte_to_float", np.dtype(bool): "flag_to_float"}
@@ -32,6 +33,7 @@ _REFERENCES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_CASTS.values(), lambda x: x.astype(FLOAT32)),
     "multiply_add": lambda x, factor, addend: x * factor + addend,
     "sigmoid_times": lambda x, factor: factor / (1 + np.exp(-x)),
+    "to_byte": ToByte().reference,
     "relu": lambda x: np.maximum(x, 0),
 }
 
@@ -56,6 +58,8 @@ class Fused(Op):
 def _vector_function(node: Node) -> str | None:
     """What a formula calls this node's op, if it can hold it."""
     op, dtypes = node.op, [x.dtype for x in node.inputs]
+    if isinstance(op, ToByte):
+        return "to_byte"
     if isinstance(op, ops.Cast) and op.dtype == FLOAT32:
         return _CASTS.get(dtypes[0])
     if not isinstance(op, ops.Elementwise) or op.function not in VECTOR_FUNCTIONS:
@@ -66,7 +70,11 @@ def _vector_function(node: Node) -> str | None:
 
 def _is_anchor(node: Node) -> bool:
     """Whether the node has a kernel that ends in an epilogue."""
-    if not all(x.dtype == FLOAT32 and x.size for x in node.inputs):
+    takes_bytes = isinstance(node.op, ByteConv) or (isinstance(node.op, ops.Pool) and node.op.kind == "max")
+    if not all(
+        x.size and (x.dtype == FLOAT32 or (takes_bytes and (x.dtype == np.uint8 or x is not node.inputs[0])))
+        for x in node.inputs
+    ):
         return False
     match node.op, node.inputs:
         case ops.Conv(), (x, weight):
@@ -95,14 +103,8 @@ class _Group:
         if self.anchor is self.last or value.shape != result.shape:
             return False
         if _vector_function(node):
-            return len(self.members) < MAX_OPS and (not self.anchor or _reads_floats([node]))
-        return not self.anchor and result.dtype == FLOAT32 and _reads_floats(self.members)
-
-
-def _reads_floats(nodes: list[Node]) -> bool:
-    """An epilogue loads nothing else."""
-    made = {node.outputs[0] for node in nodes}
-    return all(x.dtype == FLOAT32 or x in made for node in nodes for x in node.inputs)
+            return len(self.members) < MAX_OPS
+        return not self.anchor
 
 
 def fuse(graph: Graph) -> Graph:
@@ -158,6 +160,8 @@ def _simplified(function: str, arguments: tuple[_Term | Value, ...]) -> _Term:
     x = arguments[0]
     if function == "subtract":
         function, last = "add", -last
+    if function == "add" and not last.numpy().any() and isinstance(x, _Term):
+        return x
     if function == "maximum" and not last.numpy().any():
         return _Term("relu", (x,))
     earlier = _constant(x.arguments[-1]) if isinstance(x, _Term) else None

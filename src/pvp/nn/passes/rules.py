@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
@@ -11,20 +10,9 @@ import numpy as np
 
 from pvp.nn import ops
 from pvp.nn.graph import Value
-from pvp.nn.ops import Array, Op, Window
-from pvp.nn.passes.rewriter import Rewriter, Rule
+from pvp.nn.ops import Array, Window
+from pvp.nn.passes.rewriter import Rewriter, rule
 from pvp.nn.weights import WeightStore
-
-RULES: dict[type[Op], list[Rule]] = {}
-
-
-def rule(*kinds: type[Op]) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        for kind in kinds:
-            RULES.setdefault(kind, []).append(function)
-        return function
-
-    return register
 
 
 def _along(x: Value, axis: int, index: slice) -> Value:
@@ -112,7 +100,7 @@ def fold_pad_into_conv(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) -
 def merge_narrow_groups(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) -> Value | None:
     """Groups that fill only part of a vector become one group with block-diagonal weights."""
     outputs, inputs = weight.shape[0] // op.groups, weight.shape[1]
-    merged = max(n for n in range(1, max(graph.lanes // outputs, 1) + 1) if op.groups % n == 0)
+    merged = max(n for n in range(1, max(graph.target.lanes // outputs, 1) + 1) if op.groups % n == 0)
     if weight.constant is None or merged == 1 or inputs == outputs == 1:
         return None
     wider = graph.store.derive(_block_diagonal, weight.constant, outputs, merged)

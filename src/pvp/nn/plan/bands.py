@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pvp.nn.codegen.targets import Target
+from pvp.nn.kernels.elements import BYTE
+from pvp.nn.ops import FLOAT32
 from pvp.nn.plan.jobs.base import ImageJob, Job, Part, Share
 from pvp.nn.plan.jobs.direct import ProductJob
 from pvp.nn.plan.jobs.strided import copy_job
@@ -113,15 +115,16 @@ def _same_rows(a: View, b: View) -> bool:
 def _fills_its_buffer(view: View) -> bool:
     """Whether the buffer is just this view's images and rows, one after another."""
     images, rows, _, _ = view.shape
-    row_stride = view.buffer.size // 4 // images // rows
+    row_stride = view.buffer.size // view.dtype.itemsize // images // rows
     return (images == 1 or view.strides[0] == rows * row_stride) and (
         rows == 1 or view.strides[1] == row_stride
     )
 
 
 def _move_up(band: Buffer, distance: int, size: int) -> Task:
-    top = View(band, 0, (size // 4,), (1,))
-    return copy_job("", top, top._replace(offset=distance // 4)).task(Share())
+    dtype = FLOAT32 if size % 4 == distance % 4 == 0 else BYTE.dtype
+    top = View(band, 0, (size // dtype.itemsize,), (1,), dtype)
+    return copy_job("", top, top._replace(offset=distance // dtype.itemsize)).task(Share())
 
 
 def relocate(task: Task, shifts: dict[Buffer, Address]) -> Task:

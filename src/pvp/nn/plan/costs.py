@@ -14,6 +14,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pvp.nn.codegen.targets import Target
+from pvp.nn.kernels.elements import BF16, FP32, Element
 from pvp.nn.kernels.transforms import MAX_SIZE, Transform
 from pvp.nn.ops import Window
 
@@ -90,8 +91,11 @@ def skipping_ratio(target: Target, conv: ConvShape, density: float) -> float:
     return 12 / run + 0.94 * density * idle ** (0.6 if idle < 2.2 else 1)
 
 
-def direct_cycles(target: Target, conv: ConvShape, rate: float, ratio: float) -> float:
-    depth, pixels = conv.inputs * math.prod(conv.window.kernel) * conv.groups, conv.height * conv.width
+def direct_cycles(target: Target, conv: ConvShape, rate: float, ratio: float, element: Element) -> float:
+    depth, pixels = (
+        conv.inputs * math.prod(conv.window.kernel) * conv.groups // element.pack,
+        conv.height * conv.width,
+    )
     multiplying = depth * best_tiling(target, pixels, conv.outputs, depth).cycles(pixels)
     return _overlapped(multiplying * ratio, 4 * depth * conv.outputs / rate)
 
@@ -99,6 +103,7 @@ def direct_cycles(target: Target, conv: ConvShape, rate: float, ratio: float) ->
 class WinogradChoice(NamedTuple):
     down: Transform
     across: Transform
+    element: Element
     cycles: float
 
 
@@ -121,12 +126,19 @@ def best_winograd(target: Target, conv: ConvShape, rate: float) -> WinogradChoic
     return best if best.cycles < 0.98 * usual.cycles - _WORTH_A_TRANSFORM else usual
 
 
+def bf16_winograd(target: Target, conv: ConvShape, rate: float) -> WinogradChoice | None:
+    """Only the smallest transform is accurate enough, since it only adds, subtracts and halves."""
+    if conv.window.kernel != (3, 3) or conv.window.strides != (1, 1) or conv.window.dilations != (1, 1):
+        return None
+    return winograd_cost(target, conv, rate, Transform(2, 3), Transform(2, 3), BF16)
+
+
 def winograd_cost(
-    target: Target, conv: ConvShape, rate: float, down: Transform, across: Transform
+    target: Target, conv: ConvShape, rate: float, down: Transform, across: Transform, element: Element = FP32
 ) -> WinogradChoice:
     tiles = math.ceil(conv.height / down.outputs) * math.ceil(conv.width / across.outputs)
     points, phases = down.size * across.size, math.prod(conv.window.strides)
-    depth = conv.inputs * phases * conv.groups
+    depth = conv.inputs * phases * conv.groups // element.pack
     multiplying = (
         points
         * (depth + 3 * conv.groups)
@@ -136,7 +148,10 @@ def winograd_cost(
     vectors += conv.groups * math.ceil(conv.outputs / target.lanes)
     transforming = tiles * (vectors * points * (down.size + across.size) * 0.21 + 40)
     return WinogradChoice(
-        down, across, _overlapped(multiplying, 4 * points * depth * conv.outputs / rate) + transforming
+        down,
+        across,
+        element,
+        _overlapped(multiplying, 4 * points * depth * conv.outputs / rate) + transforming,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pvp.nn.kernels.elements import BYTE, FP32, Element
 from pvp.nn.kernels.tile import Blocks
 from pvp.nn.kernels.transforms import Transform
 from pvp.nn.ops import Array
@@ -24,11 +25,23 @@ def _panels(packed: Array, weight: Array, blocks: Blocks) -> Iterator[tuple[Arra
             yield columns[:, kept].reshape(matrices, depth, -1), own[kept]
 
 
-def pack_direct(store: WeightStore, weight: Array, blocks: Blocks) -> Array:
-    """Rows go by kernel row, kernel column and input channel."""
-    packed = store.zeros((1, blocks.groups * blocks.padded_channels, weight[0].size))
+def _interleave(panel: Array, rows: Array, element: Element) -> None:
+    """Rows (run, value, column) into a panel of words, each with several neighbours from one run."""
+    runs, _, columns = rows.shape
+    words = panel.view(np.int8 if element is BYTE else element.dtype).reshape(
+        runs, -1, panel.shape[-1], element.pack
+    )
+    for i in range(element.pack):
+        every = rows[:, i :: element.pack]
+        words[:, : every.shape[1], :columns, i] = every
+
+
+def pack_direct(store: WeightStore, weight: Array, blocks: Blocks, run: int, element: Element) -> Array:
+    """Rows go by kernel row, kernel column and input channel, with each run padded to whole words."""
+    depth = weight[0].size // run * math.ceil(run / element.pack)
+    packed = store.zeros((1, blocks.groups * blocks.padded_channels, depth))
     for panel, part in _panels(packed, weight, blocks):
-        panel.reshape(*part.shape[2:], part.shape[1], -1)[..., : len(part)] = part.transpose(2, 3, 1, 0)
+        _interleave(panel, part.transpose(2, 3, 1, 0).reshape(-1, run, len(part)), element)
     return packed
 
 
@@ -39,20 +52,24 @@ def pack_winograd(
     down: Transform,
     across: Transform,
     strides: tuple[int, int],
+    element: Element,
 ) -> Array:
     """A matrix for each point, whose rows go by phase of the stride and input channel."""
     _, inputs, rows, columns = weight.shape
     matrix = np.kron(down.weight_matrix(), across.weight_matrix()).astype(np.float32)
-    packed = store.zeros((len(matrix), blocks.groups * blocks.padded_channels, math.prod(strides) * inputs))
+    packed = store.zeros(
+        (len(matrix), blocks.groups * blocks.padded_channels, math.prod(strides) * inputs // element.pack)
+    )
     for panels, part in _panels(packed, weight, blocks):
         taps = np.zeros(
             (down.taps * strides[0], across.taps * strides[1], inputs, panels.shape[2]), np.float32
         )
         taps[:rows, :columns, :, : len(part)] = part.transpose(2, 3, 1, 0)
         phased = taps.reshape(down.taps, strides[0], across.taps, -1).swapaxes(1, 2)
-        np.matmul(matrix, phased.reshape(down.taps * across.taps, -1), out=panels.reshape(len(matrix), -1))
+        transformed = matrix @ phased.reshape(down.taps * across.taps, -1)
+        _interleave(panels, transformed.reshape(len(matrix), -1, panels.shape[2]), element)
     return packed
 
 
 def pack_depthwise(store: WeightStore, weight: Array, lanes: int) -> Array:
-    return pack_direct(store, weight, Blocks(len(weight), 1, lanes))
+    return pack_direct(store, weight, Blocks(len(weight), 1, lanes), 1, FP32)

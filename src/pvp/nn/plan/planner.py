@@ -13,13 +13,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pvp.nn import ops
-from pvp.nn.codegen.targets import Target
+from pvp.nn.codegen.targets import CACHE_LINE, Target
 from pvp.nn.formula import Formula
 from pvp.nn.graph import Graph, Node, Value
+from pvp.nn.kernels.elements import BF16, ELEMENTS, FP32, Element
 from pvp.nn.kernels.strided import SHORT_STRIDE
 from pvp.nn.ops import FLOAT32, UNKNOWN, Shape, TensorType
 from pvp.nn.passes.density import densities
 from pvp.nn.passes.fusion import Fused
+from pvp.nn.passes.integers import ByteConv
+from pvp.nn.passes.storage import narrow_values
 from pvp.nn.plan.jobs.base import POINTWISE, Context, Job, Results, pixel_stride
 from pvp.nn.plan.jobs.convolution import conv_job
 from pvp.nn.plan.jobs.direct import ProductJob
@@ -38,10 +41,12 @@ _CACHED_WEIGHTS = 6 << 20
 AsImage = Callable[[View], View | None]
 
 
-def make_plan(graph: Graph, target: Target, store: WeightStore, threads: int) -> Plan:
+def make_plan(graph: Graph, target: Target, products: Element, store: WeightStore, threads: int) -> Plan:
     anchored = (node.inputs[: node.op.anchor_inputs] for node in graph.nodes if isinstance(node.op, Fused))
-    weights = sum(4 * x.size for inputs in anchored for x in inputs[1:] if x.constant is not None)
-    planner = _Planner(graph, Context(target, store, weights <= _CACHED_WEIGHTS))
+    weights = sum(
+        x.size * x.dtype.itemsize for inputs in anchored for x in inputs[1:] if x.constant is not None
+    )
+    planner = _Planner(graph, Context(target, store, products, weights <= _CACHED_WEIGHTS))
     for node in graph.nodes:
         planner.add(node)
     for name, value in graph.outputs.items():
@@ -57,6 +62,7 @@ class _Planner:
         self.outputs = {name: View.fresh("output", x.type) for name, x in graph.outputs.items()}
         self._views = {x: self.inputs[name] for name, x in graph.inputs.items()}
         self._results = {x: self.outputs[name] for name, x in graph.outputs.items()}
+        self._narrow = narrow_values(graph) if context.products is BF16 else set()
         self._density = densities(graph)
         self._readers: dict[Value, list[Node]] = {}
         for node in graph.nodes:
@@ -74,8 +80,14 @@ class _Planner:
         """Where to write `value`: where it is wanted, if that has the same innermost axis and `fits`."""
         inner = [axis for axis in order if value.shape[axis] > 1][-1:]
         wanted = self._wanted(value, order)
-        if wanted is None or not (fits(wanted) if fits else all(map(wanted.is_dense_along, inner))):
-            wanted = _temporary(value.type, order)
+        if (
+            wanted is None
+            or (wanted.dtype != value.dtype and value not in self._narrow)
+            or not (fits(wanted) if fits else all(map(wanted.is_dense_along, inner)))
+        ):
+            wanted = _temporary(
+                TensorType(value.shape, BF16.dtype) if value in self._narrow else value.type, order
+            )
         self._views[value] = wanted
         return wanted
 
@@ -104,7 +116,7 @@ class _Planner:
     def copy(self, out: View, source: View) -> View:
         if out.same_place(source) or not out.size:
             pass
-        elif out.dtype == FLOAT32:
+        elif out.dtype in ELEMENTS:
             self.jobs.append(copy_job(self.layer, out, source))
         else:
             self.jobs.append(NumpyStep(ops.Reshape(out.shape), [source], [out], [Label(self.layer, "NumPy")]))
@@ -112,6 +124,11 @@ class _Planner:
 
     def _dense(self, view: View, order: Sequence[int] | None = None) -> View:
         return self.copy(View.fresh("arena", view.type, order), view)
+
+    def _stored_as(self, view: View, element: Element) -> View:
+        if view.element is element:
+            return view
+        return self.copy(_temporary(TensorType(view.shape, element.dtype), view.order()), view)
 
     # Ops
 
@@ -242,14 +259,23 @@ class _Planner:
         results = self._image_results(
             op.formula, result, operands, CHANNELS_LAST, lambda v: v.transpose(CHANNELS_LAST)
         )
+        fill = anchor.fill if isinstance(anchor, ByteConv) else 0
         job: Job
         match anchor:
             case ops.Conv(window) if mixes:
                 job = conv_job(
-                    self.context, self.layer, source, window, results, others[0].numpy(), self._density[x]
+                    self.context,
+                    self.layer,
+                    source,
+                    self._stored_as,
+                    window,
+                    results,
+                    others[0].numpy(),
+                    self._density[x],
+                    fill,
                 )
             case ops.Conv(window):
-                job = SlidingJob(self.context, self.layer, source, window, results, others[0].numpy())
+                job = SlidingJob(self.context, self.layer, source, window, results, others[0].numpy(), fill)
             case ops.Pool(kind, window):
                 job = SlidingJob(self.context, self.layer, source, window, results, kind)
             case ops.Resize():
@@ -275,11 +301,28 @@ class _Planner:
         if packable:
             weight = right.numpy().reshape(right.shape[-2:]).T[:, :, None, None]
             self.jobs.append(
-                conv_job(self.context, self.layer, source, POINTWISE, results, weight, self._density[left])
+                conv_job(
+                    self.context,
+                    self.layer,
+                    source,
+                    self._stored_as,
+                    POINTWISE,
+                    results,
+                    weight,
+                    self._density[left],
+                )
             )
         else:
             factor = matrices(right, (leading[0], right.shape[-2]))
-            self.jobs.append(ProductJob(self.context.target, self.layer, source, factor, results))
+            self.jobs.append(
+                ProductJob(
+                    self.context.target,
+                    self.layer,
+                    self._stored_as(source, FP32),
+                    self._stored_as(factor, FP32),
+                    results,
+                )
+            )
 
     def _image_results(
         self,
@@ -305,8 +348,13 @@ class _Planner:
 
 def _temporary(type: TensorType, order: Sequence[int]) -> View:
     """Rows a multiple of 1 KB apart would crowd into a few cache sets, so they get a spare line."""
-    inner = type.shape[order[-1]] if order else 1
-    return View.fresh("arena", type, order, spare=16 * (inner % 256 == 0 and 0 < 16 * inner < type.size))
+    inner, size = type.shape[order[-1]] if order else 1, type.dtype.itemsize
+    return View.fresh(
+        "arena",
+        type,
+        order,
+        spare=CACHE_LINE // size * (inner * size % 1024 == 0 and 0 < 16 * inner < type.size),
+    )
 
 
 def _certain(view: View | None) -> View:

@@ -47,7 +47,7 @@ class _Scheduler:
         """The tensors that only these jobs use shrink to one image."""
         private = self._private_buffers(jobs)
         for view in (view for job in jobs for view in job.views()):
-            if view.strides[0] * batch * 4 != view.buffer.size or view.shape[0] != batch:
+            if view.strides[0] * batch * view.dtype.itemsize != view.buffer.size or view.shape[0] != batch:
                 private.discard(view.buffer)
         for image in range(batch):
             shifts = {x: Address(Buffer("arena", x.size // batch), -image * x.size // batch) for x in private}

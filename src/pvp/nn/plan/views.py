@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pvp.nn.codegen.targets import CACHE_LINE
+from pvp.nn.kernels.elements import ELEMENTS, Element
 from pvp.nn.ops import FLOAT32, Array, Shape, TensorType
 
 Space = Literal[
@@ -75,6 +76,10 @@ class View(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def element(self) -> Element:
+        return ELEMENTS[self.dtype]
 
     def at(self, *index: int) -> Address:
         elements = self.offset + sum(i * stride for i, stride in zip(index, self.strides))

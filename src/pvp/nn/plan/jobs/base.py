@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.formula import Formula
+from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.epilogue import Epilogue, Operand
 from pvp.nn.ops import Window
 from pvp.nn.plan.steps import Arguments, Label, Task
@@ -21,6 +22,7 @@ POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 class Context(NamedTuple):
     target: Target
     store: WeightStore
+    products: Element  # What float32 tensors may be multiplied in.
     weights_stay_cached: bool  # Whether the whole net's weights fit a last-level cache.
 
 
@@ -91,8 +93,10 @@ class Results:
     operands: list[View]
 
     def epilogue(self) -> Epilogue:
-        operands = tuple(Operand(pixel_stride(view) or 0, int(view.moves(3))) for view in self.operands)
-        return Epilogue(self.formula, operands, pixel_stride(self.out) or 0)
+        operands = tuple(
+            Operand(pixel_stride(view) or 0, int(view.moves(3)), view.element) for view in self.operands
+        )
+        return Epilogue(self.formula, operands, pixel_stride(self.out) or 0, self.out.element)
 
     def addresses(self, part: Part) -> Arguments:
         corner = part.images.start, part.rows.start

@@ -41,11 +41,17 @@ class DirectJob(ImageJob):
         weight: Array,
         conv: costs.ConvShape,
         skipping: bool,
+        fill: int,
     ) -> None:
         super().__init__(source, conv.window, results)
         target, window, channels = context.target, conv.window, source.shape[3]
-        self.weight_bytes, self._origins = weight.nbytes, dict[tuple[int, ...], Address]()
-        self._staged = any(map(any, window.pads)) or not source.is_dense_along(3)
+        self.weight_bytes, self._fill = weight.size * source.dtype.itemsize, fill
+        self._origins = dict[tuple[int, ...], Address]()
+        self._staged = (
+            any(map(any, window.pads))
+            or not source.is_dense_along(3)
+            or conv.inputs % source.element.pack > 0
+        )
         self._flat = window == POINTWISE and not self._staged and continues_across_images(source)
         patch, pixels = self._patch(conv.inputs), math.prod(self.out.shape[:3])
         self.kernel: Direct | ZeroSkipping
@@ -55,14 +61,16 @@ class DirectJob(ImageJob):
             self.kernel, self._chunk = ZeroSkipping(patch, blocks, depth, results.epilogue()), _SKIPPING_CHUNK
         else:
             # The pixels whose inputs fill a third of L2. Every block of weights passes over those in turn.
-            read = 4 * channels * math.prod(map(min, window.kernel, window.strides))
+            read = source.dtype.itemsize * channels * math.prod(map(min, window.kernel, window.strides))
             self._chunk = max(target.l2_bytes // 3 // read, 64)
             tiling = costs.best_tiling(target, pixels, conv.outputs, patch.depth * conv.groups)
             blocks = Blocks(conv.outputs, tiling.vectors, target.lanes, conv.groups)
             passes = math.ceil(min(pixels, self._chunk) / tiling.pixels)
-            lines = blocks.prefetch_lines(passes) if weight.nbytes > _SMALL_WEIGHTS and pixels > 1 else 0
+            lines = blocks.prefetch_lines(passes) if self.weight_bytes > _SMALL_WEIGHTS and pixels > 1 else 0
             self.kernel = Direct(patch, blocks, tiling.pixels, results.epilogue(), lines)
-        self._weights = constant(context.store.derive(pack_direct, weight, blocks), "packed")
+        self._weights = constant(
+            context.store.derive(pack_direct, weight, blocks, patch.run, patch.element), "packed"
+        )
 
     def _patch(self, inputs: int) -> Patch:
         rows, columns = self.window.kernel
@@ -71,14 +79,14 @@ class DirectJob(ImageJob):
         ]
         even = pixel_stride(self.source) if self._flat else None
         if columns == 1 or spacing == inputs:
-            return Patch(rows, 1, columns * inputs, 0, even)
-        return Patch(rows, columns, inputs, spacing, even)
+            return Patch(rows, 1, columns * inputs, 0, self.source.element, even)
+        return Patch(rows, columns, inputs, spacing, self.source.element, even)
 
     def task(self, share: Share) -> Task:
         """Threads share out whichever is more to read: the weights, or the pixels."""
         rows, blocks = len(self.whole.rows) * len(self.whole.images), self.kernel.blocks.total
         tensors = (self.source.size + self.out.size) * len(self.whole.images) // self.out.shape[0]
-        heavy = self.weight_bytes > 4 * tensors or rows < share.total
+        heavy = self.weight_bytes > self.source.dtype.itemsize * tensors or rows < share.total
         if heavy and _waste(blocks, share.total) <= _waste(rows, share.total) + 0.15:
             return self.calls(self.whole, share)
         return super().task(share)
@@ -87,7 +95,9 @@ class DirectJob(ImageJob):
         task, width, blocks = Task(), self.out.shape[2], share.of(range(self.kernel.blocks.total))
         for band in [part] if self._flat else part.bands(max(self._chunk // width, 1)):
             if self._staged:
-                source, staging = stage(self, band, self.source.shape[2] + sum(self.window.pads[1]))
+                source, staging = stage(
+                    self, band, self.source.shape[2] + sum(self.window.pads[1]), self._fill
+                )
                 x, task = source.at(), task + staging
             else:
                 source, x = self.source, self.source.at(band.images.start, self.reach(band.rows).start)
@@ -163,7 +173,7 @@ class ProductJob(ImageJob):
         self._right, self.takes_batches, (_, depth, channels) = right, False, right.shape
         tiling = costs.best_tiling(target, source.shape[1], channels, depth)
         patch, blocks = (
-            Patch(1, 1, depth, 0, source.strides[1]),
+            Patch(1, 1, depth, 0, source.element, source.strides[1]),
             Blocks(channels, tiling.vectors, target.lanes),
         )
         self.kernel = Direct(patch, blocks, tiling.pixels, results.epilogue(), weight_stride=right.strides[1])

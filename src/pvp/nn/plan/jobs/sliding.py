@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from pvp.nn.codegen.targets import Target
+from pvp.nn.kernels.elements import BF16, BYTE, FP32
 from pvp.nn.kernels.resample import Resample
 from pvp.nn.kernels.sliding import Sliding
 from pvp.nn.ops import Array, Window
@@ -18,6 +19,7 @@ from pvp.nn.plan.views import View, constant
 
 # Operations in one tile, beyond which unrolled code stops fitting the instruction cache.
 _MOST_UNROLLED = 512
+_LOWEST = {FP32: np.finfo(np.float32).min, BF16: -np.inf, BYTE: 0}
 
 
 class SlidingJob(ImageJob):
@@ -29,6 +31,7 @@ class SlidingJob(ImageJob):
         window: Window,
         results: Results,
         weights: Array | Literal["average", "max"],
+        fill: int = 0,
     ) -> None:
         super().__init__(source, window, results)
         target, taps, (_, height, width, channels) = context.target, math.prod(window.kernel), self.out.shape
@@ -36,6 +39,7 @@ class SlidingJob(ImageJob):
             weights if isinstance(weights, str) else "weighted",
             channels,
             source.strides[2],
+            source.element,
             window.kernel,
             window.strides,
             window.dilations,
@@ -43,8 +47,8 @@ class SlidingJob(ImageJob):
             _tile(target, window, height, width),
             results.epilogue(),
         )
-        neutral = np.finfo(np.float32).min if self.kernel.combine == "max" else 0
-        row = np.full(self.kernel.span(1) * source.strides[2] + channels, neutral, np.float32)
+        neutral = _LOWEST[source.element] if self.kernel.combine == "max" else fill
+        row = np.full(self.kernel.span(1) * source.strides[2] + channels, neutral, source.dtype)
         self._constants: Arguments = {"neutral": constant(row)}
         if not isinstance(weights, str):
             packed = context.store.derive(pack_depthwise, weights, target.lanes)
@@ -82,7 +86,7 @@ class ResampleJob(ImageJob):
     ) -> None:
         super().__init__(source, POINTWISE, results)
         self._row_indices, taps = rows[0], (rows[0].shape[1], columns[0].shape[1])
-        self.kernel = Resample(*taps, source.shape[3], results.epilogue())
+        self.kernel = Resample(*taps, source.shape[3], source.element, results.epilogue())
         self._column_tables: Arguments = {
             "column_offsets": constant(columns[0] * source.strides[2]),
             "column_weights": constant(columns[1]),

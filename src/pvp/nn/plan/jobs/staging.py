@@ -18,10 +18,13 @@ def work_memory(after: Address, size: int) -> Address:
     return Address(buffer, start)
 
 
-def stage(job: ImageJob, part: Part, columns: int) -> tuple[View, Task]:
+def stage(job: ImageJob, part: Part, columns: int, fill: int = 0) -> tuple[View, Task]:
     """What `part` reads, as rows of `columns` adjacent pixels with the padding written out."""
     reach, rows, (_, _, width, channels) = job.reach(part.rows), job.source_rows(part.rows), job.source.shape
-    staged = View.fresh("work", TensorType((len(part.images), len(reach), columns, channels)))
+    staged = View.fresh(
+        "work", TensorType((len(part.images), len(reach), columns, channels), job.source.dtype)
+    )
+    staged.buffer.size += 4  # A tile reads whole words.
     top, left = rows.start - reach.start, job.window.pads[1][0]
     kept, task = range(min(width, columns - left)), Task()
     interior = staged.narrow(1, range(top, top + len(rows))).narrow(2, range(left, left + len(kept)))
@@ -35,8 +38,8 @@ def stage(job: ImageJob, part: Part, columns: int) -> tuple[View, Task]:
             "rows": len(rows) if filled else 0,
         }
         frame.update(image_stride=image_stride, row_stride=row_stride)
-        frame.update(head=head, gap=gap, tail=image_stride - head - filled)
-        task.append(Call(Frame(), frame))
+        frame.update(fill=fill, head=head, gap=gap, tail=image_stride - head - filled)
+        task.append(Call(Frame(staged.element), frame))
     if interior.size:
         source = job.source.narrow(0, part.images).narrow(1, rows).narrow(2, kept)
         task += copy_job("", interior, source).task(Share())

@@ -18,12 +18,9 @@ from pvp.nn.kernels.strided import (
     Reduction,
     Transposition,
 )
-from pvp.nn.ops import FLOAT32
 from pvp.nn.plan.jobs.base import Job, Share
 from pvp.nn.plan.steps import Arguments, Call, Label, Task
 from pvp.nn.plan.views import Address, Buffer, Loop, View, merged_loops
-
-_DTYPE_NAMES = {"f": "float32", "u": "uint8", "b": "bool"}
 
 
 @dataclass
@@ -84,7 +81,7 @@ def map_job(layer: str, formula: Formula, out: View, sources: Sequence[View]) ->
     views = [out, *sources]
     outer, inner = _with_dense_inner_loop(views)
     accesses = tuple(
-        Access(_DTYPE_NAMES[view.dtype.kind], step if 0 <= step <= SHORT_STRIDE else None)
+        Access(view.element, step if 0 <= step <= SHORT_STRIDE else None)
         for view, step in zip(views, inner.strides)
     )
     steps = {f"step{i}": step for i, step in enumerate(inner.strides)}
@@ -97,14 +94,14 @@ def copy_job(layer: str, out: View, source: View) -> LoopJob:
     outer, rows = _with_dense_inner_loop([out, source])
     columns = next((loop for loop in outer if loop.strides[1] == 1), None)
     short = 0 <= rows.strides[1] <= SHORT_STRIDE and (rows.size > SHORT_STRIDE or rows.strides[1] <= 1)
-    if columns is None or short or out.dtype != FLOAT32:
+    if columns is None or short or out.dtype != source.dtype:
         return map_job(layer, Formula(), out, [source])
     outer.remove(columns)
     strides = {"row_stride": rows.strides[1], "column_stride": columns.strides[0]}
-    kernel: Kernel = Transposition()
+    kernel: Kernel = Transposition(out.element)
     inner = {"columns": columns, "rows": rows}
     if columns.strides[0] == rows.size <= SHORT_STRIDE:
-        kernel, inner = Interleave(rows.size), {"columns": columns}
+        kernel, inner = Interleave(rows.size, out.element), {"columns": columns}
     return LoopJob(kernel, [out, source], outer, inner, strides, Label(layer, "transpose"), out.size / 2)
 
 

@@ -29,23 +29,32 @@ class WinogradJob(ImageJob):
         choice: costs.WinogradChoice,
     ) -> None:
         super().__init__(source, conv.window, results)
-        target, (down, across, _), channels = context.target, choice, source.shape[3]
+        target, (down, across, element, _), channels = context.target, choice, source.shape[3]
         strides, points = (conv.window.strides[0], conv.window.strides[1]), down.size * across.size
         self.row_multiple, self._tiles_across = down.outputs, math.ceil(conv.width / across.outputs)
         tiles, depth = self._tile_count(self.whole), conv.inputs * math.prod(strides)
         # How weights round in their transform depends on their blocks, so the batch must not change those.
-        steps = points * depth * conv.groups
+        steps = points * depth * conv.groups // element.pack
         vectors = costs.best_tiling(target, tiles // len(self.whole.images), conv.outputs, steps).vectors
         tiling = costs.best_tiling(target, tiles, conv.outputs, steps, vectors)
         blocks = Blocks(conv.outputs, tiling.vectors, target.lanes, conv.groups)
-        packed = context.store.derive(pack_winograd, weight, blocks, down, across, strides)
+        packed = context.store.derive(pack_winograd, weight, blocks, down, across, strides, element)
         self._weights, self.weight_bytes = constant(packed, "packed"), packed.nbytes
         self._staged, spacing = not source.is_dense_along(3), source.strides[2]
         if self._staged:  # Then the pixels of one stride are adjacent, and read as one wider pixel.
             strides, spacing = (strides[0], 1), (channels := channels * strides[1])
         self._zeros = constant(np.zeros(across.size * strides[1] * spacing + channels, np.float32))
         self.kernel = Winograd(
-            down, across, strides, channels, spacing, blocks, tiling.pixels, results.epilogue()
+            down,
+            across,
+            strides,
+            channels,
+            spacing,
+            source.element,
+            element,
+            blocks,
+            tiling.pixels,
+            results.epilogue(),
         )
         tile_bytes = 4 * self.kernel.tile_stride
         if packed.nbytes <= target.l2_bytes * 5 // 8 and (tiles > 32 or context.weights_stay_cached):

@@ -1,0 +1,78 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from compiled import BEST, TARGETS, assert_close, check, cramped, graph_of, normal, run_guarded, weights
+from random_graphs import quantized_net, random_input, random_net
+
+from pvp.nn import ops
+from pvp.nn.backends import Compiler
+from pvp.nn.kernels.elements import BF16, BYTE
+
+
+def precisions(function, x, target, precision="fp32"):
+    plan = Compiler(target, precision).plan(graph_of(function, x)[0], 1)
+    return [label.precision for step in plan.steps for label in step.labels if label.flops]
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize("seed", range(20))
+def test_a_quantised_net_is_exact_with_or_without_dot_products(seed, target):
+    seed = 100 * seed + target.lanes
+    check(
+        quantized_net(seed), random_input(seed), target=cramped(target) if seed % 3 else target, tolerance=0
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("largest", [127, 128, 31, 255])
+def test_weights_are_multiplied_as_bytes_if_they_fit(dtype, largest):
+    steps = np.random.default_rng(0).integers(-largest, min(largest, 127), (24, 20, 3, 3), endpoint=True)
+    weight = (steps * np.geomspace(1e-3, 1e-2, 24)[:, None, None, None]).astype(np.float32)
+
+    def net(graph, x):
+        quantized = graph.apply(ops.Quantize(0.03, 77, np.dtype(dtype)), x)
+        return graph.conv(graph.apply(ops.Dequantize(0.03, 77), quantized), weight, pads=1)
+
+    x = normal(1, 20, 9, 9)
+    assert precisions(net, x, BEST) == ["int8" if largest < 255 and BYTE.has_dot(BEST) else "fp32"]
+    check(net, x)
+
+
+def test_quantising_saturates_and_rounds_ties_to_even():
+    x = np.float32([-1e30, -np.inf, -1.5, -0.5, 0.5, 1.5, 2.5, 251.5, 300, np.inf])
+    for zero in (2, 3):
+        check(lambda graph, x: graph.apply(ops.Quantize(1.0, zero, BYTE.dtype), x), x, tolerance=0)  # noqa: B023
+
+
+@pytest.mark.filterwarnings("ignore:this CPU has no bf16")
+@pytest.mark.parametrize("seed", range(40))
+def test_bf16_is_near_float32_with_the_same_bits_at_any_threads(seed):
+    graph, feeds = graph_of(random_net(seed), random_input(seed))
+    target = cramped(BEST) if random.Random(seed).random() < 0.5 else BEST
+    first, second = (run_guarded(graph, feeds, target, n, at_end=n == 1, precision="bf16") for n in (1, 3))
+    assert_close(first, graph.evaluate(feeds), tolerance=2e-2)
+    assert_close(second, first, tolerance=0)
+
+
+@pytest.mark.filterwarnings("ignore:this CPU has no bf16")
+def test_bf16_is_used_only_on_request_and_not_after_the_last_convolution():
+    def net(graph, x):
+        return graph.conv(x, np.eye(32, dtype=np.float32)[:, :, None, None]) + np.float32(1000)
+
+    x = np.full((1, 32, 4, 4), 0.25, np.float32)
+    assert precisions(net, x, BEST) == ["fp32"]
+    assert precisions(net, x, BEST, "bf16") == ["bf16" if BF16.has_dot(BEST) else "fp32"]
+    assert np.all(run_guarded(*graph_of(net, x), BEST, 1, True, "bf16")["y0"] == 1000.25)
+
+
+def test_without_the_instructions_bf16_runs_float32_and_says_so():
+    with pytest.warns(UserWarning, match="runs in float32"):
+        found = precisions(
+            lambda graph, x: graph.conv(x, weights(8, 8, 1, 1)),
+            normal(1, 8, 4, 4),
+            replace(BEST, dots=()),
+            "bf16",
+        )
+    assert found == ["fp32"]
