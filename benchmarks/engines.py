@@ -1,7 +1,8 @@
-"""Each engine at its best float32 settings, as a function from NumPy inputs to NumPy outputs.
+"""Each engine at its best settings, as a function from NumPy inputs to NumPy outputs.
 
-A loader takes the ONNX file, the inputs by name, the outputs' names and a thread count. The rivals are told
-the exact input shape beforehand, since they are faster for it. None may report its use to its makers.
+A loader takes the ONNX file, the inputs by name, the outputs' names, a thread count and a precision. The
+rivals are told the exact input shape beforehand, since they are faster for it. None may report its use to its
+makers.
 """
 
 import os
@@ -14,10 +15,10 @@ import numpy as np
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def load_pvp(model, inputs, outputs, threads):
+def load_pvp(model, inputs, outputs, threads, precision="fp32"):
     import pvp.nn
 
-    net = pvp.nn.load(model, threads=threads)
+    net = pvp.nn.load(model, threads=threads, precision=precision)
 
     def run():
         results = net.run(inputs)
@@ -26,7 +27,7 @@ def load_pvp(model, inputs, outputs, threads):
     return run
 
 
-def load_onnxruntime(model, inputs, outputs, threads, *, optimise=True):
+def load_onnxruntime(model, inputs, outputs, threads, precision="fp32", *, optimise=True):
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -44,7 +45,7 @@ def load_onnxruntime(model, inputs, outputs, threads, *, optimise=True):
     return lambda: session.run(outputs, inputs)
 
 
-def load_openvino(model, inputs, outputs, threads):
+def load_openvino(model, inputs, outputs, threads, precision="fp32"):
     # Importing the converter sends a usage event. OpenVINO does without both modules if they are missing.
     sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
     import openvino
@@ -53,7 +54,7 @@ def load_openvino(model, inputs, outputs, threads):
     graph = core.read_model(model)
     graph.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # Or it takes fewer threads than asked for on a virtual machine.
@@ -67,7 +68,7 @@ def load_openvino(model, inputs, outputs, threads):
     return run
 
 
-def load_ncnn(model, inputs, outputs, threads):
+def load_ncnn(model, inputs, outputs, threads, precision="fp32"):
     import ncnn
 
     param, weights = model.with_suffix(".param"), model.with_suffix(".bin")
@@ -79,6 +80,7 @@ def load_ncnn(model, inputs, outputs, threads):
     for option in dir(net.opt):
         if option.startswith(("use_fp16", "use_bf16")):
             setattr(net.opt, option, False)
+    net.opt.use_bf16_storage = net.opt.use_bf16_packed = precision == "bf16"
     if net.load_param(str(param)) or net.load_model(str(weights)):
         raise ValueError(f"it cannot load {param.name}")
 
@@ -91,7 +93,7 @@ def load_ncnn(model, inputs, outputs, threads):
     return lambda: [np.stack(batch) for batch in zip(*map(run_sample, zip(*inputs.values())))]
 
 
-def load_mnn(model, inputs, outputs, threads):
+def load_mnn(model, inputs, outputs, threads, precision="fp32"):
     import _tools  # The converter itself: its wrapper in MNN.tools uploads a log.
     import MNN
 
@@ -129,4 +131,10 @@ ENGINES = {
     "openvino": load_openvino,
     "ncnn": load_ncnn,
     "mnn": load_mnn,
+}
+# Who has each precision on x86. In int8, those who can run the very same file.
+STARTERS = {
+    "fp32": list(ENGINES),
+    "bf16": ["pvp", "openvino", "ncnn"],
+    "int8": ["pvp", "onnxruntime", "openvino"],
 }

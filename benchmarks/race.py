@@ -1,4 +1,4 @@
-"""Times pvp beside other engines, in float32, from NumPy input to NumPy output.
+"""Times pvp beside other engines, at one precision, from NumPy input to NumPy output.
 
 Each engine has a process of its own. They take turns over several rounds, and a time is the median of all
 runs. Every output is checked against ONNX Runtime without its optimisations. The exit status is 1 if pvp
@@ -19,12 +19,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
-from engines import ENGINES, load_onnxruntime
+from engines import ENGINES, STARTERS, load_onnxruntime
 from networks import NETWORKS, TUNED_ON, model_path
+from quantized import int8_path
 
 # As a share of an output's largest value. pvp is held to its promise; a rival has only to be recognisable.
-PVP_TOLERANCE = 1e-4
-RIVAL_TOLERANCE = 1e-3
+# In int8 the reference runs the same file, but a value that rounds the other way is a whole step out.
+PVP_TOLERANCE = {"fp32": 1e-4, "bf16": 2e-2, "int8": 5e-2}
+RIVAL_TOLERANCE = {"fp32": 1e-3, "bf16": 1e-1, "int8": 2e-1}
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Entry:
     network: str
     threads: int
     engine: str
+    precision: str = "fp32"
     milliseconds: float | None = None
     load_seconds: float | None = None
     error: float | None = None
@@ -116,7 +119,7 @@ def heat(entries: list[Entry], task, expected, rounds: int, seconds: float) -> N
                     continue
                 try:
                     if turn == 0:
-                        loading = lane.submit(Lane.load, entry.engine, *task, entry.threads)
+                        loading = lane.submit(Lane.load, entry.engine, *task, entry.threads, entry.precision)
                         entry.load_seconds = loading.result()
                     else:
                         record(entry, *lane.submit(Lane.take_turn, seconds).result(), expected)
@@ -129,7 +132,7 @@ def record(entry: Entry, times, results, expected) -> None:
     entry.milliseconds = 1000 * statistics.median(entry.times)
     entry.error = relative_error(results, expected)
     entry.digest = hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
-    if not entry.error <= (PVP_TOLERANCE if entry.engine == "pvp" else RIVAL_TOLERANCE):
+    if not entry.error <= (PVP_TOLERANCE if entry.engine == "pvp" else RIVAL_TOLERANCE)[entry.precision]:
         entry.fault = f"its output is off by {entry.error:.1e} of the largest value"
 
 
@@ -166,7 +169,8 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("networks", nargs="*", default=TUNED_ON, help=f".onnx files, or of: {', '.join(NETWORKS)}")
-    add("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
+    add("--engines", nargs="+", choices=ENGINES, help="by default, all that have the precision")
+    add("--precision", default="fp32", choices=STARTERS)
     add("--threads", nargs="+", type=int, default=[1, 2])
     add("--batch", type=int, default=1)
     add(
@@ -181,6 +185,10 @@ def parse_arguments():
     add("--seconds", type=float, default=0.2, help="the length of one turn")
     add("--json", type=Path, help="also save every entry here")
     arguments = parser.parse_args()
+    able = STARTERS[arguments.precision]
+    arguments.engines = arguments.engines or able
+    if not set(arguments.engines) <= set(able):
+        parser.error(f"only {', '.join(able)} race in {arguments.precision}")
     for name in arguments.networks:
         if name not in NETWORKS and not Path(name).is_file():
             parser.error(f"{name} is neither a file nor one of {', '.join(NETWORKS)}")
@@ -193,16 +201,17 @@ def main() -> int:
     for name in arguments.networks:
         print(f"Racing on {name}", file=sys.stderr)
         model = model_path(name) if name in NETWORKS else Path(name)
-        task = (model, *make_task(model, arguments.batch, arguments.size))
+        inputs, outputs = make_task(model, arguments.batch, arguments.size)
+        task = (int8_path(model, inputs) if arguments.precision == "int8" else model, inputs, outputs)
         expected = load_onnxruntime(*task, 1, optimise=False)()
         label = "/".join(Path(name).parts[-2:])
         for threads in arguments.threads:
-            starters = [Entry(label, threads, engine) for engine in arguments.engines]
+            starters = [Entry(label, threads, engine, arguments.precision) for engine in arguments.engines]
             heat(starters, task, expected, arguments.rounds, arguments.seconds)
             entries += starters
     check_bits(entries)
     for threads in arguments.threads:
-        print(f"Milliseconds, batch {arguments.batch}, threads {threads}:\n")
+        print(f"Milliseconds in {arguments.precision}, batch {arguments.batch}, threads {threads}:\n")
         print(table([entry for entry in entries if entry.threads == threads]))
     ours = [entry for entry in entries if entry.engine == "pvp"]
     failed = any(entry.fault for entry in ours)
