@@ -66,8 +66,8 @@ def quantize_as_unsigned(graph: Rewriter, op: ops.Quantize, x: Value) -> Value:
     if isinstance(source, ops.Concat):  # Then each part's producer writes its bytes in place.
         return graph.apply(source, *(graph.apply(op, part) for part in parts))
     scaled = x * (1 / np.float32(op.scale))
-    # Adding an odd zero point before rounding would send ties the other way.
-    return graph.apply(ToByte(), (graph.elementwise("round", scaled) if op.zero % 2 else scaled) + op.zero)
+    # Adding the zero point before rounding would move ties, and what is nearly one.
+    return graph.apply(ToByte(), (graph.elementwise("round", scaled) if op.zero else scaled) + op.zero)
 
 
 @rule(ops.Dequantize)
