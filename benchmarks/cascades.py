@@ -1,8 +1,8 @@
 """Times the MTCNN and classify_boxes examples beside plain OpenCV + ONNX Runtime loops for the same work.
 
 Each side reads JPEGs, runs the same networks, draws and writes JPEGs. A figure is the median of several
-rounds, taken in turns after one to warm up. pvp loads its models in every round, inside its time, and the
-loop only once, outside. The two must find the same number of things.
+rounds, taken in turns after one to warm up. Every round loads its models afresh, on both sides, and the
+two must find the same number of things. ONNX Runtime gets one thread or all, whichever is faster.
 """
 
 import argparse
@@ -12,12 +12,14 @@ import shutil
 import statistics
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 import pvp
+from pvp.nn.formats.onnx.writer import to_onnx
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 PHOTOS = ["astronaut.png", "cat.jpg", "chelsea.png", "coffee.png", "fish-bike.jpg", "rocket.jpg"]
@@ -33,20 +35,21 @@ def staged(example, data, folder):
     return home
 
 
+@cache
+def converted(prototxt):
+    (weights,) = prototxt.parent.glob(f"{prototxt.stem}*.caffemodel")
+    return to_onnx(pvp.nn.load(prototxt, weights)).SerializeToString()
+
+
 def session(path, threads):
-    """ONNX Runtime's session for a model. A Caffe model is converted first."""
+    """ONNX Runtime's session for a model, as a function from an input and the names of outputs."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    from pvp.nn.formats.onnx.writer import to_onnx
-
-    if path.suffix == ".prototxt":
-        (weights,) = path.parent.glob(f"{path.stem}*.caffemodel")
-        path = to_onnx(pvp.nn.load(path, weights)).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Several sessions take turns.
-    net = onnxruntime.InferenceSession(path, options)
+    net = onnxruntime.InferenceSession(converted(path) if path.suffix == ".prototxt" else path, options)
     return lambda blob, *outputs: net.run(list(outputs), {net.get_inputs()[0].name: blob})
 
 
@@ -175,10 +178,11 @@ def classify_loop(models, threads):
     return work
 
 
-def time_loop(work, photos, out):
+def time_loop(loop, home, threads, out):
     out.mkdir()
     start, counts = time.perf_counter(), []
-    for path in sorted(photos.iterdir()):
+    work = loop(home / "models", threads)
+    for path in sorted((home / "photos").iterdir()):
         image = cv2.imread(path)
         rows, texts = work(image)
         for (x1, y1, x2, y2), text in zip(rows[:, :4].astype(int).tolist(), texts):
@@ -196,30 +200,36 @@ def time_pipeline(pipeline, key, threads, out):
     return time.perf_counter() - start, counts
 
 
+JOBS = {
+    "mtcnn": ("faces.json5", "faces", mtcnn_loop),
+    "classify_boxes": ("classify_boxes.json5", "things", classify_loop),
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds models/ and media/")
-    parser.add_argument("--images", type=int, default=120)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
+    parser.add_argument("--images", type=int, default=600)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     data, threads = arguments.data.resolve(), arguments.threads
-    jobs = {
-        "mtcnn": ("faces.json5", "faces", mtcnn_loop),
-        "classify_boxes": ("classify_boxes.json5", "things", classify_loop),
-    }
     print("Images a second:\n\n| job | plain loop | pvp | ratio |\n| --- | ---: | ---: | ---: |")
     with tempfile.TemporaryDirectory() as folder:
-        for example, (config, key, loop) in jobs.items():
+        for example in arguments.jobs:
+            config, key, loop = JOBS[example]
             home = staged(example, data, Path(folder))
             (home / "photos").mkdir()
             for at in range(arguments.images):
                 cv2.imwrite(
                     home / f"photos/{at:05}.jpg", cv2.imread(data / "media" / PHOTOS[at % len(PHOTOS)])
                 )
-            work, pipeline, seconds = loop(home / "models", threads), pvp.load(home / config), []
+            pipeline, seconds = pvp.load(home / config), []
             for turn in range(arguments.rounds + 1):
-                theirs, expected = time_loop(work, home / "photos", home / f"plain{turn}")
+                theirs, expected = min(
+                    time_loop(loop, home, n, home / f"plain{turn}-{n}") for n in {1, threads}
+                )
                 ours, counts = time_pipeline(pipeline, key, threads, home / f"pvp{turn}")
                 assert counts == expected, (counts, expected)
                 seconds.append((theirs, ours))

@@ -13,39 +13,49 @@ WINDOW, STRIDE = 12, 2  # Of the first network.
 
 
 class Pyramid(NamedTuple):
-    images: list[pvp.Image]
-    scales: list[float]
+    image: pvp.Image
+    levels: pvp.Json  # Each one's left, top, width, height and scale.
 
 
 @pvp.node
 def pyramid(image: pvp.Image, *, smallest: float = 20, factor: float = 0.709) -> Pyramid:
-    """Ever smaller copies, in the first of which a face of `smallest` pixels fills the window."""
+    """Ever smaller copies, in the first of which a face of `smallest` pixels fills the window.
+
+    They share one sheet, so that the first network runs once for each image, and meets few sizes.
+    """
     height, width = image.shape[:2]
-    levels, scale = Pyramid([], []), WINDOW / smallest
+    scale = WINDOW / smallest
+    sheet_width, sheet_height = multiple(width * scale, 16), 0
+    levels, shelves = [], {}  # The width in use of each shelf, by its top.
     while min(height, width) * scale >= WINDOW:
-        image = cv2.resize(image, (math.ceil(width * scale), math.ceil(height * scale)))
-        levels.images.append(image)
-        levels.scales.append(scale)
+        w, h = math.ceil(width * scale), math.ceil(height * scale)
+        top = next((top for top, used in shelves.items() if used + w <= sheet_width), sheet_height)
+        left = shelves.get(top, 0)
+        shelves[top], sheet_height = multiple(left + w, STRIDE), max(sheet_height, multiple(top + h, STRIDE))
+        levels.append((left, top, w, h, scale))
         scale *= factor
-    return levels
+    sheet = np.zeros((multiple(sheet_height + 1, 32), sheet_width, 3), np.uint8)
+    for left, top, w, h, _ in levels:
+        sheet[top : top + h, left : left + w] = image = cv2.resize(image, (w, h))
+    return Pyramid(sheet, levels)
 
 
 @pvp.node
 def propose(
-    scales: list[float], odds: list[pvp.Tensor], shifts: list[pvp.Tensor], *, threshold: float = 0.6
+    levels: pvp.Json, odds: pvp.Tensor, shifts: pvp.Tensor, *, threshold: float = 0.6
 ) -> pvp.Detections:
-    if not scales:
-        return pvp.Detections()
-    levels = []
-    for level, (scale, odd, shift) in enumerate(zip(scales, odds, shifts)):
-        rows, columns = (odd[0, 1] > threshold).nonzero()
-        corners = np.array([columns, rows, columns, rows]).T * STRIDE + [0, 0, WINDOW, WINDOW]
-        levels.append(
-            (corners / scale, odd[0, 1, rows, columns], shift[0, :, rows, columns], [level] * len(rows))
-        )
-    xyxy, score, shift, level = map(np.concatenate, zip(*levels))
-    found = nms(pvp.Detections(xyxy, score=score, shift=shift, label=level.astype(int)), overlap=0.5)
-    return squared(shifted(nms(found.replace(label=None), overlap=0.7)))
+    rows, columns = (odds[0, 1] > threshold).nonzero()
+    places = np.reshape(levels, (-1, 5))
+    corners = np.c_[columns, rows][:, None] * STRIDE - places[:, :2]  # Of each window, within each level.
+    window, level = ((corners >= 0) & (corners + WINDOW <= places[:, 2:4] + 1)).all(2).nonzero()
+    corners, rows, columns = corners[window, level], rows[window], columns[window]
+    found = pvp.Detections(
+        np.c_[corners, corners + WINDOW] / places[level, 4:],
+        score=odds[0, 1, rows, columns],
+        shift=shifts[0, :, rows, columns],
+        label=level,
+    )
+    return squared(shifted(nms(nms(found, overlap=0.5).replace(label=None), overlap=0.7)))
 
 
 @pvp.node
@@ -85,3 +95,7 @@ def shifted(boxes):
 
 def squared(boxes):
     return boxes.replace(xyxy=grown(boxes.xyxy, 0, square=True).round())
+
+
+def multiple(number, step):
+    return math.ceil(number / step) * step
