@@ -64,9 +64,12 @@ class DataBucket(Params):
 
     __slots__ = ()
 
-    set_int = set_float = set_bool = set_string = set_json = set_list = dict.__setitem__
-    set_size = set_opencv_size = set_rect = set_opencv_rect = dict.__setitem__
-    set_image = set_opencv_mat = set_tensor = set_detections = dict.__setitem__
+    def set_json(self, name: str, value: Any) -> None:
+        self[name] = value  # Quicker than calling dict.__setitem__, which packs its arguments.
+
+    set_int = set_float = set_bool = set_string = set_list = set_json
+    set_size = set_opencv_size = set_rect = set_opencv_rect = set_json
+    set_image = set_opencv_mat = set_tensor = set_detections = set_json
 
 
 def describe_universal(name: str, function: Callable[..., Any], declared: Declared) -> NodeType:
@@ -74,30 +77,44 @@ def describe_universal(name: str, function: Callable[..., Any], declared: Declar
     optional = [port.name for port in declared.inputs or () if port.optional]
     outputs = [port.name for port in declared.outputs or ()]
 
+    def outputs_of(returned: Any, data: DataBucket) -> Any:
+        if returned is SKIP:
+            return SKIP
+        if returned is None:
+            returned = data
+        elif not isinstance(returned, dict):
+            raise PvpError(f"It returned a {type(returned).__name__}. Return the DataBucket.")
+        for port in outputs:
+            if port not in returned:
+                raise PvpError(f'It left its output "{port}" unset. Set it, to pvp.SKIP if need be.')
+        return returned[outputs[0]] if len(outputs) == 1 else tuple([returned[port] for port in outputs])
+
     def open_node(values: Mapping[str, Any], _: Context) -> Instance:
         params = Params(values)
 
         def process(*arguments: Any) -> Any:
-            data = DataBucket()
-            if len(arguments) == 1:  # The commonest case, in a third of the time.
-                data[inputs[0]] = arguments[0]
-            else:
-                data.update(zip(inputs, arguments))
+            data = DataBucket(zip(inputs, arguments))
             for port in optional:
                 if data[port] is None:
                     del data[port]
-            returned = function(data, params)
-            if returned is SKIP:
-                return SKIP
-            if returned is None:
-                returned = data
-            elif not isinstance(returned, dict):
-                raise PvpError(f"It returned a {type(returned).__name__}. Return the DataBucket.")
-            for port in outputs:
-                if port not in returned:
-                    raise PvpError(f'It left its output "{port}" unset. Set it, to pvp.SKIP if need be.')
-            return returned[outputs[0]] if len(outputs) == 1 else tuple([returned[port] for port in outputs])
+            return outputs_of(function(data, params), data)
 
-        return Instance(process)
+        if len(inputs) != 1 or len(outputs) != 1 or optional:
+            return Instance(process)
+        (source,), (result,) = inputs, outputs
+
+        def process_one(value: Any) -> Any:
+            """The commonest shape, with no loops."""
+            data = DataBucket()
+            data[source] = value
+            returned = function(data, params)
+            if returned is data:
+                try:
+                    return data[result]
+                except PvpError:
+                    pass
+            return outputs_of(returned, data)
+
+        return Instance(process_one)
 
     return declared.universal(name, open_node)
