@@ -123,10 +123,9 @@ def test_100_megapixels_of_16_bits_go_through_a_plug_in_tile_by_tile(tmp_path):
     cv2.imwrite(home / "scans/scan.tif", image, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
     command = [sys.executable, "-c", PEAK, home / "tiles.json5", tmp_path / "out"]
     failed, kibibytes = map(int, subprocess.check_output(command).split())
-    print(f"The whole process peaked at {kibibytes * 1024 / image.nbytes:.2f} times the image.")
     kernel = np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]], np.float32)
     untiled = cv2.filter2D(image, -1, kernel, borderType=cv2.BORDER_REPLICATE)
     assert not failed
     assert np.array_equal(cv2.imread(tmp_path / "out/sharp/scan.tif", cv2.IMREAD_UNCHANGED), untiled)
-    assert kibibytes * 1024 < 2.5 * image.nbytes
+    assert kibibytes * 1024 / image.nbytes < 2.5  # The whole process, interpreter and all.
     shutil.rmtree(tmp_path)

@@ -90,6 +90,15 @@ def test_every_fit_leads_back_to_source_pixels(tmp_path, fit, box):
     assert (found.xyxy.tolist(), found.label.tolist()) == ([box], [2])
 
 
+def test_the_size_that_a_file_states_is_not_rounded(tmp_path):
+    text = "net (float[1, 3, 2, 1] x) => (float[1, 6, 1] y) { flat = Reshape(x, shape)  y = Add(flat, box) }"
+    model = saved(
+        model_of(text, shape=[1, 6, 1], box=np.float32([[0.5], [1], [1], [2], [0], [0.9]])), tmp_path
+    )
+    found = detected(np.zeros((20, 10, 3), np.uint8), model=model, decoder="yolov8")
+    assert (found.xyxy.tolist(), found.label.tolist()) == ([[0, 0, 10, 20]], [1])
+
+
 def test_yunet_agrees_with_opencv_at_any_size(data):
     model = data / "models/onnx/yunet_n_dynamic/yunet_n_dynamic.onnx"
     photo = cv2.imread(data / "media/astronaut.png")

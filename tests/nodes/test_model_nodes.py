@@ -70,6 +70,13 @@ def test_classify_ranks_and_names_the_classes(model, tmp_path):
     assert '6 classes, but "labels" has 2' in result.error.message
 
 
+def test_draw_writes_the_labels_of_a_whole_image(model):
+    nodes = [source("src", "image"), call("net", "classify", params={"model": model}), call("show", "draw")]
+    black = np.zeros((60, 90, 3), np.uint8)
+    (picture,) = column(load(nodes, "src -> net", "src, net -> show"), "show.image", {"src": black})
+    assert picture[:10].any() and not picture[30:].any()
+
+
 def test_grey_and_alpha_images_reach_a_colour_model(model):
     grey = IMAGES[0][..., 0]
     forms = [np.dstack([grey] * 3), grey, np.dstack([grey] * 3 + [~grey])]

@@ -49,6 +49,8 @@ class Detect(ImageModel):
 
     def placement(self, image: pvp.Image) -> Placement:
         placement = super().placement(image)
+        if placement.canvas == self.stated_size:
+            return placement
         width, height = (side + -side % self._family.multiple for side in placement.canvas)
         return placement._replace(canvas=(width, height))
 

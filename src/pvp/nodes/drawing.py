@@ -59,6 +59,7 @@ def draw(
     detections: pvp.Detections | None = None,
     mask: pvp.Image | None = None,
     caption: pvp.Json | None = None,
+    labels: list[pvp.Json] | None = None,
     *,
     text: Names | None = None,
     line: Line | None = None,
@@ -67,6 +68,7 @@ def draw(
     """Draw boxes and keypoints, a mask of classes, a `line` and a caption, on an 8-bit colour copy.
 
     `text` lists the columns to write over each box. The default is its track, label or class, and score.
+    Without detections or a caption, it writes the labels from `classify`.
     """
     if image.dtype != np.uint8:
         image = to_image(image, layout="hwc")
@@ -79,6 +81,8 @@ def draw(
         cv2.line(canvas, (x1, y1), (x2, y2), (0, 255, 255), pen, cv2.LINE_AA)
     if detections:
         _draw_boxes(canvas, detections, text, pen)
+    if caption is None and detections is None and labels:
+        caption = labels
     if caption is not None:
         _write(canvas, _shown(caption), 0, 0, _WHITE, pen)
     return canvas
@@ -117,6 +121,8 @@ def _color_of(key: Any) -> Bgr:
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"class", "label", "score"}:
+        return f"{value['label']} {value['score']:.2f}"
     if isinstance(value, dict):
         return "  ".join(f"{name}: {_shown(part)}" for name, part in value.items())
     if isinstance(value, list):

@@ -62,7 +62,8 @@ class ImageModel:
         shape = next(iter(self.net.inputs.values())).shape or (None,) * 4
         axes = dict(zip(reversed(layout), reversed(shape)))
         height, width = axes.get("h"), axes.get("w")
-        self.size = size or (pvp.Size(width, height) if width and height else None)
+        self.stated_size = pvp.Size(width, height) if width and height else None
+        self.size = size or self.stated_size
         self.fit, self.layout = fit, layout
         no_batch_axis = self.net.format == "ncnn" or len(shape) == 3
         self._one_at_a_time = no_batch_axis or (self.net.format == "onnx" and shape[0] == 1)

@@ -20,7 +20,7 @@ def tile(
     image: pvp.Image,
     *,
     size: PositiveSize = pvp.Size(1024, 1024),  # noqa: B008
-    overlap: Annotated[int, Field(ge=0)] = 32,
+    overlap: Annotated[int, Field(ge=0)] = 16,
 ) -> Tiles:
     """Cut an image into views of `size`, row by row, each with `overlap` more pixels towards its neighbours.
 
