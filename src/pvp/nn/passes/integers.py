@@ -117,7 +117,7 @@ def convolve_bytes(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) -> Va
 
 
 def _weight_scales(_: WeightStore, weight: Array) -> Array:
-    """For each output channel, a step of which its weights are signed bytes, or NaN; and those bytes' sum.
+    """For each output channel, the largest step that makes its weights signed bytes, or NaN; and their sum.
 
     Finding the steps from the values means that they survive whatever rearranged the weights.
     """
@@ -128,7 +128,7 @@ def _weight_scales(_: WeightStore, weight: Array) -> Array:
         guesses = row[:64] / largest * _LARGEST_STEPS[:, None]
         for count in _LARGEST_STEPS[np.abs(guesses - np.rint(guesses)).max(1) < 1e-3]:
             whole = np.rint(steps := row * (count / largest))
-            if np.abs(steps - whole).max() < 1e-4 and whole.max() < 128:
+            if np.abs(steps - whole).max() < 5e-7 * count and whole.max() < 128:
                 found[:, channel] = largest / count, whole.sum(dtype=np.float64)
                 break
         else:
@@ -136,7 +136,7 @@ def _weight_scales(_: WeightStore, weight: Array) -> Array:
     return found
 
 
-_LARGEST_STEPS = np.array([127, 128, *range(126, 0, -1)], np.float32)
+_LARGEST_STEPS = np.arange(1, 129, dtype=np.float32)
 
 
 def _whole_weights(_: WeightStore, weight: Array, scales: bytes) -> Array:
