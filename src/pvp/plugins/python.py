@@ -109,6 +109,10 @@ class PythonLibrary:
         if not callable(target):
             names = list(self.names()) or dir(self._module)
             raise PvpError(f'Its library has no function "{name}". {suggestion(name, names)}')
+        if self._module.__name__.partition(".")[0] == "cv2":
+            from pvp.plugins.opencv import describe_opencv
+
+            return describe_opencv(name, target, declared)
         return describe(name, target, declared)
 
 
@@ -155,7 +159,7 @@ def _describe_class(name: str, cls: Any, declared: Declared) -> NodeType:
 
 
 def _describe_foreign(name: str, function: Callable[..., Any], declared: Declared) -> NodeType:
-    """A function with no signature to read, such as OpenCV's: ports go by position, parameters by name."""
+    """A function with no signature to read, such as NumPy's: ports go by position, parameters by name."""
     parallel = inspect.isbuiltin(function) if declared.parallel is None else declared.parallel
     described = replace(declared, parallel=parallel)
     return described.universal(name, lambda params, _: Instance(partial(function, **params)))
