@@ -64,6 +64,13 @@ def test_skipping_zeros_changes_no_bit(inputs, outputs, kernel, monkeypatch):
     assert_close(check(after_relu, x), check(conv, np.maximum(x, 0)), tolerance=0)
 
 
+@pytest.mark.parametrize(("step", "pad"), [(2, 2), (3, 0), (2, (4, 2))])
+def test_a_wide_dilated_convolution_goes_by_phases(step, pad):
+    conv, x = layer(64, 72, (3, 3), dilations=step, pads=[pad, pad]), normal(2, 64, 31, 38)
+    assert any(step[0].startswith("winograd") for step in methods(conv, x))
+    check(conv, x)
+
+
 def test_skipping_zeros_keeps_a_nan():
     x = normal(1, 64, 4, 4)
     x[0, 5, 1, 2] = np.nan

@@ -107,6 +107,33 @@ def merge_narrow_groups(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) 
     return graph.apply(replace(op, groups=op.groups // merged), x, wider)
 
 
+@rule(ops.Conv)
+def undilate_by_phases(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) -> Value | None:
+    """Pixels a dilation apart form small images, on which the convolution is plain and Winograd applies."""
+    window, step = op.window, op.window.dilations[0]
+    if x.ndim != 4 or step == 1 or window.dilations != (step, step) or window.strides != (1, 1):
+        return None
+    (images, channels, *sizes), outputs = x.shape, op.infer(x.type, weight.type).shape
+    # The two copies pay only beside many multiplies, and tiles need room. Bytes have no Winograd.
+    wide = weight.size // op.groups >= 9 * 64 * 64 and not isinstance(
+        graph.origin.get(x, (None,))[0], ops.Dequantize
+    )
+    if (
+        not wide
+        or weight.dtype != x.dtype
+        or min(sizes) < 6 * step
+        or any(pad % step for pads in window.pads for pad in pads)
+    ):
+        return None
+    height, width = (-(-size // step) for size in sizes)
+    whole = graph.pad(x.transpose(0, 2, 3, 1), [0, *((0, -size % step) for size in sizes), 0])
+    phases = whole.reshape(images, height, step, width, step, channels).transpose(0, 2, 4, 5, 1, 3)
+    pads = [(before // step, after // step) for before, after in window.pads]
+    y = graph.conv(phases.reshape(-1, channels, height, width), weight, pads=pads, groups=op.groups)
+    merged = y.reshape(images, step, step, *y.shape[1:]).transpose(0, 3, 4, 1, 5, 2)
+    return merged.reshape(*outputs[:2], y.shape[2] * step, -1)[:, :, : outputs[2], : outputs[3]]
+
+
 def _block_diagonal(_: WeightStore, weight: Array, outputs: int, merged: int) -> Array:
     wider = np.zeros((len(weight), merged, *weight.shape[1:]), weight.dtype)
     channels = np.arange(len(weight))
