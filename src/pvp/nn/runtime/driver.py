@@ -1,7 +1,7 @@
 """The generated code that runs phases of a program on a team of threads, in one foreign call.
 
 A program is 64-bit words. Word p is where phase p starts. A phase is its first flag's number, its task
-count, and where each task starts. A task is its call count, then each call: the kernel's address, the
+count, and where each task starts. A task is its call count, then each call: the kernel's number, the
 number of argument words, and those words.
 
 Tasks are claimed through flags. Every thread tries its own share first, so data tends to stay in one
@@ -14,9 +14,10 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from pvp.nn.codegen.compiler import UNIQUE
-from pvp.nn.codegen.emitter import Code, module
+from pvp.nn.codegen.emitter import Code
 from pvp.nn.codegen.targets import Target
 from pvp.nn.codegen.values import Flag, Index, Int, Pointer, Variable
+from pvp.nn.plan.views import whole_lines
 
 FLAG_WORDS = 8  # A cache line for each.
 # About 100 µs: long enough to bridge the gap between two runs, short enough to count as idle.
@@ -24,8 +25,7 @@ _SPINS_BEFORE_SLEEP = 6000
 _SPINS_BEFORE_YIELD = 500
 _FLUSH_DENORMALS = 0x8040  # MXCSR's FTZ and DAZ bits.
 
-RUN, SERVE = f"pvp_run_{UNIQUE}", f"pvp_serve_{UNIQUE}"
-_WORK = f"pvp_work_{UNIQUE}"
+RUN, START, STOP, _SERVE, _WORK = (f"pvp_{x}_{UNIQUE}" for x in ("run", "start", "stop", "serve", "work"))
 
 
 class Run(IntEnum):
@@ -38,41 +38,46 @@ class Run(IntEnum):
     FLAG_COUNT = 4
     SCRATCH = 5
     SCRATCH_BYTES = 6  # for each thread
-    BASES = 7
+    KERNELS = 7  # Their addresses, by number.
+    BASES = 8
 
 
 class TeamWord(IntEnum):
-    """Words of a team's record. It starts as zeros, apart from the size, mutex and condition."""
+    """Words of a team's record. It starts as zeros, and has a word for each helper after these."""
 
     SIZE = 0  # counting the caller
     JOINED = 1
+    STARTED = 2
     GENERATION = 8
     RUN = 9  # 0 between runs
     INSIDE = 16
     SLEEPERS = 24
     QUIT = 25
-    MUTEX = 32
+    MUTEX = 32  # 128 bytes each. The largest that a supported libc needs is Apple's 64.
     CONDITION = 48
-    END = 64
+    HELPERS = 64
 
 
-def driver_ir(target: Target) -> str:
-    """`RUN(run, team)`, where a null team runs alone and a null run dismisses the team; `SERVE(team)`."""
-    return module(
-        target,
-        {
-            f"internal void @{_WORK}(ptr %run, i64 %thread, i64 %threads)": _work(Code(target)),
-            f"void @{RUN}(ptr %run, ptr %team)": _run(Code(target)),
-            f"void @{SERVE}(ptr %team)": _serve(Code(target)),
-        },
-    )
+def team_bytes(size: int) -> int:
+    return whole_lines(8 * (TeamWord.HELPERS + size))
+
+
+def functions(target: Target) -> dict[str, Code]:
+    """By their signatures. `RUN` with a null team runs alone, and with a null run dismisses the team."""
+    return {
+        f"void @{RUN}(ptr %run, ptr %team)": _run(Code(target)),
+        f"void @{START}(ptr %team, i64 %size)": _start(Code(target)),
+        f"void @{STOP}(ptr %team)": _stop(Code(target)),
+        f"void @{_SERVE}(ptr %team)": _serve(Code(target)),
+        f"void @{_WORK}(ptr %run, i64 %thread, i64 %threads)": _work(Code(target)),
+    }
 
 
 def _words(code: Code, name: str) -> Pointer:
     return Pointer(code, "ptr", name, "i64")
 
 
-def _as_words(address: Int) -> Pointer:
+def as_words(address: Int) -> Pointer:
     return address.cast("inttoptr", Pointer, "ptr").of("i64")
 
 
@@ -101,9 +106,10 @@ def _spin(code: Code, waiting: Callable[[], Flag], limit: int | None = None) -> 
 def _work(code: Code) -> Code:
     run, thread, threads = _words(code, "%run"), Int(code, "i64", "%thread"), Int(code, "i64", "%threads")
     program, scratch = (
-        _as_words(run[Run.PROGRAM]),
-        _as_words(run[Run.SCRATCH] + thread * run[Run.SCRATCH_BYTES]),
+        as_words(run[Run.PROGRAM]),
+        as_words(run[Run.SCRATCH] + thread * run[Run.SCRATCH_BYTES]),
     )
+    kernels = as_words(run[Run.KERNELS])
     saved, flushing = code.stack_slot("i32").of("i32"), code.stack_slot("i32").of("i32")
     if code.target.is_x86:  # Denormals cost some CPUs a hundred cycles each.
         code.call_void("llvm.x86.sse.stmxcsr", saved)
@@ -111,7 +117,7 @@ def _work(code: Code) -> Code:
         code.call_void("llvm.x86.sse.ldmxcsr", flushing)
     for number in code.loop(run[Run.FIRST_PHASE], run[Run.LAST_PHASE]):
         phase = program + program[number]
-        finished, count = _as_words(run[Run.FLAGS]) + phase[0] * FLAG_WORDS, phase[1]
+        finished, count = as_words(run[Run.FLAGS]) + phase[0] * FLAG_WORDS, phase[1]
         # A lone task is the caller's, who has its inputs more often than not.
         for attempt in code.loop(0, (thread.equals(0) | (count > 1)).select(count, 0)):
             index = (thread * count // threads + attempt) % count
@@ -121,7 +127,7 @@ def _work(code: Code) -> Code:
                 cursor = Variable(task + 1)
                 for _ in code.loop(0, task[0]):
                     call = cursor.value
-                    kernel = _as_words(call[0]).name
+                    kernel = as_words(kernels[call[0]]).name
                     code.do(f"call void {kernel}({call + 2}, {run + Run.BASES}, {scratch})")
                     cursor.value = call + (call[1] + 2)
                 _update("add", finished, 1)
@@ -136,7 +142,7 @@ def _run(code: Code) -> Code:
     address = run.cast("ptrtoint", Int, "i64")
     has_run, has_team = ~address.equals(0), ~team.cast("ptrtoint", Int, "i64").equals(0)
     with code.when(has_run):
-        flags = _as_words(run[Run.FLAGS])
+        flags = as_words(run[Run.FLAGS])
         for flag in code.loop(0, run[Run.FLAG_COUNT]):
             flags[flag * FLAG_WORDS] = 0
     threads = Variable(code.integer(1))
@@ -155,6 +161,31 @@ def _run(code: Code) -> Code:
     with code.when(has_team):  # No helper may still be reading the run when its memory is reused.
         _update("xchg", team + TeamWord.RUN, 0)
         _spin(code, lambda: _read(team + TeamWord.INSIDE) > 0)
+    return code
+
+
+def _start(code: Code) -> Code:
+    """If the system refuses a thread, the others do its share."""
+    team, size = _words(code, "%team"), Int(code, "i64", "%size")
+    team[TeamWord.SIZE] = size
+    code.call(Int, "i32", "pthread_mutex_init", team + TeamWord.MUTEX, "ptr null")
+    code.call(Int, "i32", "pthread_cond_init", team + TeamWord.CONDITION, "ptr null")
+    for _ in code.loop(1, size):
+        helper = team + TeamWord.HELPERS + team[TeamWord.STARTED]
+        with code.when(
+            code.call(Int, "i32", "pthread_create", helper, "ptr null", f"ptr @{_SERVE}", team).equals(0)
+        ):
+            team[TeamWord.STARTED] += 1
+    return code
+
+
+def _stop(code: Code) -> Code:
+    team = _words(code, "%team")
+    code.call_void(RUN, "ptr null", team)
+    for helper in code.loop(0, team[TeamWord.STARTED]):
+        code.call(Int, "i32", "pthread_join", team[TeamWord.HELPERS + helper], "ptr null")
+    code.call(Int, "i32", "pthread_cond_destroy", team + TeamWord.CONDITION)
+    code.call(Int, "i32", "pthread_mutex_destroy", team + TeamWord.MUTEX)
     return code
 
 
@@ -178,6 +209,6 @@ def _serve(code: Code) -> Code:
         _update("add", team + TeamWord.INSIDE, 1)
         run = _read(team + TeamWord.RUN)
         with code.when(~run.equals(0)):
-            code.call_void(_WORK, _as_words(run), thread, team[TeamWord.SIZE])
+            code.call_void(_WORK, as_words(run), thread, team[TeamWord.SIZE])
         _update("sub", team + TeamWord.INSIDE, 1)
     return code

@@ -9,14 +9,14 @@ from itertools import groupby
 import numpy as np
 
 from pvp.nn.codegen.targets import Target
-from pvp.nn.kernels.base import load_kernel
+from pvp.nn.kernels.base import Kernel, load_kernel
 from pvp.nn.ops import UNKNOWN, Array
 from pvp.nn.plan.steps import NumpyStep, Phase, Plan
-from pvp.nn.plan.views import View, whole_lines
+from pvp.nn.plan.views import View
 from pvp.nn.runtime import teams
-from pvp.nn.runtime.driver import FLAG_WORDS, Run
-from pvp.nn.runtime.layout import ABSOLUTE_SLOT, ARENA_SLOT, FIRST_TENSOR_SLOT, gather, lay_out
-from pvp.nn.runtime.program import encode
+from pvp.nn.runtime.driver import Run
+from pvp.nn.runtime.layout import ARENA_SLOT, CONSTANT_SLOT, FIRST_TENSOR_SLOT, as_array, gather, lay_out
+from pvp.nn.runtime.program import Linked, encode
 from pvp.nn.weights import huge_pages
 
 _TENSORS = Run.BASES + FIRST_TENSOR_SLOT
@@ -40,16 +40,19 @@ class Executable:
         self._constants, offsets = gather([x for x in layout.constants if x.space == "constant"])
         start = self._constants.ctypes.data
         self._places = {
-            x: (ABSOLUTE_SLOT, start + offsets[x] if x in offsets else np.asarray(x.contents).ctypes.data)
+            x: (CONSTANT_SLOT, start + offsets[x] if x in offsets else np.asarray(x.contents).ctypes.data)
             for x in layout.constants
         } | layout.places
         phases = [step for step in plan.steps if isinstance(step, Phase)]
-        self._program = encode(phases, self._places, lambda kernel: load_kernel(kernel, target))
-        self._threads = plan.threads if any(len(phase.tasks) > 1 for phase in phases) else 1
-        self._flags = whole_lines(8 * (_TENSORS + len(plan.inputs) + len(plan.outputs)))
-        self._arena = self._flags + 8 * FLAG_WORDS * self._program.flag_count
-        self._scratch, self._scratch_bytes = self._arena + layout.arena_bytes, layout.scratch_bytes
-        self._size = self._scratch + self._threads * layout.scratch_bytes
+        numbers: dict[int, int] = {}  # Of kernels, by their addresses.
+
+        def link(kernel: Kernel) -> Linked:
+            address, parameters = load_kernel(kernel, target)
+            return numbers.setdefault(address, len(numbers)), parameters
+
+        self._program, self._kernels = encode(phases, self._places, link), np.array(list(numbers), np.uint64)
+        self._threads, self._scratch_bytes = layout.threads, layout.scratch_bytes
+        self._flags, self._arena, self._scratch, self._size = layout.regions(self._program.flag_count)
         self._enter, self._token = teams.entry_point(target), object()
         self._outputs = [
             (name, x.shape if UNKNOWN not in x.shape else (0,), x.dtype) for name, x in plan.outputs.items()
@@ -105,6 +108,7 @@ class Executable:
                 self._program.words.ctypes.data,
                 self._program.flag_count,
             )
+            words[Run.KERNELS] = self._kernels.ctypes.data
             words[Run.FLAGS], words[Run.BASES + ARENA_SLOT] = start + self._flags, start + self._arena
             words[Run.SCRATCH], words[Run.SCRATCH_BYTES] = start + self._scratch, self._scratch_bytes
         return workspace
@@ -130,10 +134,7 @@ class Executable:
                 if slot == ARENA_SLOT
                 else (tensors[slot - FIRST_TENSOR_SLOT], 0)
             )
-        size = view.dtype.itemsize
-        return np.ndarray(
-            view.shape, view.dtype, memory, start + view.offset * size, [n * size for n in view.strides]
-        )
+        return as_array(view, memory, start)
 
 
 def _address(array: Array) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import insort
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,21 @@ from pvp.nn.codegen.targets import CACHE_LINE
 from pvp.nn.kernels.base import SCRATCH_SLOT
 from pvp.nn.ops import Array
 from pvp.nn.plan.steps import Phase, Plan
-from pvp.nn.plan.views import Buffer, whole_lines
+from pvp.nn.plan.views import Buffer, View, whole_lines
+from pvp.nn.runtime.driver import FLAG_WORDS, Run
 
 ARENA_SLOT = 1
-ABSOLUTE_SLOT = 2  # Its base is zero.
+CONSTANT_SLOT = 2  # Its base is zero, or for an exported model the start of its weights.
 FIRST_TENSOR_SLOT = 3  # The inputs, then the outputs.
+
+
+class Regions(NamedTuple):
+    """Offsets in the memory of one call, which starts with the run's record."""
+
+    flags: int
+    arena: int
+    scratch: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,14 @@ class Layout:
     arena_bytes: int
     scratch_bytes: int  # for each thread
     constants: list[Buffer]  # Those that kernels read. They have no place until they are loaded.
+    tensors: int
+    threads: int  # 1 if no phase is shared out.
+
+    def regions(self, flag_count: int) -> Regions:
+        flags = whole_lines(8 * (Run.BASES + FIRST_TENSOR_SLOT + self.tensors))
+        arena = flags + 8 * FLAG_WORDS * flag_count
+        scratch = arena + self.arena_bytes
+        return Regions(flags, arena, scratch, scratch + self.threads * self.scratch_bytes)
 
 
 def lay_out(plan: Plan) -> Layout:
@@ -51,7 +70,10 @@ def lay_out(plan: Plan) -> Layout:
     offsets = _share_arena(lives)
     places.update((buffer, (ARENA_SLOT, offset)) for buffer, offset in offsets.items())
     arena_bytes = max((offset + whole_lines(buffer.size) for buffer, offset in offsets.items()), default=0)
-    return Layout(places, arena_bytes, scratch_bytes, list(constants))
+    shared = any(isinstance(step, Phase) and len(step.tasks) > 1 for step in plan.steps)
+    return Layout(
+        places, arena_bytes, scratch_bytes, list(constants), len(tensors), plan.threads if shared else 1
+    )
 
 
 def _share_arena(lives: dict[Buffer, range]) -> dict[Buffer, int]:
@@ -67,6 +89,14 @@ def _share_arena(lives: dict[Buffer, range]) -> dict[Buffer, int]:
         offsets[buffer] = offset
         insort(alive, (offset, offset + size, life.stop))
     return offsets
+
+
+def as_array(view: View, memory: Array, start: int = 0) -> Array:
+    """`start` is where the view's buffer lies in `memory`."""
+    size = view.dtype.itemsize
+    return np.ndarray(
+        view.shape, view.dtype, memory, start + view.offset * size, [n * size for n in view.strides]
+    )
 
 
 def gather(buffers: list[Buffer]) -> tuple[Array, dict[Buffer, int]]:

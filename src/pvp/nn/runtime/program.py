@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pvp.nn.kernels.base import Kernel, LoadedKernel
+from pvp.nn.kernels.base import Kernel
 from pvp.nn.ops import Array
 from pvp.nn.plan.steps import Phase
 from pvp.nn.plan.views import Address, Buffer
+
+Linked = tuple[int, Sequence[str]]  # A kernel's number in the run's table, and its parameters.
 
 
 class Program(NamedTuple):
@@ -19,7 +21,7 @@ class Program(NamedTuple):
 
 
 def encode(
-    phases: Sequence[Phase], places: Mapping[Buffer, tuple[int, int]], load: Callable[[Kernel], LoadedKernel]
+    phases: Sequence[Phase], places: Mapping[Buffer, tuple[int, int]], link: Callable[[Kernel], Linked]
 ) -> Program:
     words, flags = [0] * len(phases), 0
     for number, phase in enumerate(phases):
@@ -30,9 +32,9 @@ def encode(
             words[header + 2 + index] = len(words)
             words.append(len(task))
             for kernel, arguments in task:
-                address, parameters = load(kernel)
+                kernel_number, parameters = link(kernel)
                 start = len(words)
-                words += [address, 0]
+                words += [kernel_number, 0]
                 for name in parameters:
                     if isinstance(argument := arguments[name], Address):
                         slot, offset = places[argument.buffer]

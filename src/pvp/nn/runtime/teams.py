@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import cache
 
 from pvp.nn.codegen import compiler
-from pvp.nn.codegen.targets import Target
+from pvp.nn.codegen.emitter import module
+from pvp.nn.codegen.targets import CACHE_LINE, Target
 from pvp.nn.runtime import driver
-from pvp.nn.runtime.driver import TeamWord
 
 _Pointer = ctypes.c_void_p
 # Idle teams by size. The last one used is taken first, since its threads may still be awake.
@@ -22,9 +22,7 @@ os.register_at_fork(after_in_child=idle_teams.clear)  # Threads do not survive a
 @cache
 def entry_point(target: Target) -> Callable[[int, int | None], None]:
     """`run(record, team)`, which releases the GIL."""
-    return ctypes.CFUNCTYPE(None, _Pointer, _Pointer)(
-        compiler.load(driver.driver_ir(target), target, driver.RUN)
-    )
+    return ctypes.CFUNCTYPE(None, _Pointer, _Pointer)(_address(target, driver.RUN))
 
 
 def take_team(target: Target, size: int) -> int:
@@ -37,14 +35,14 @@ def take_team(target: Target, size: int) -> int:
 
 def _new_team(target: Target, size: int) -> int:
     """Its threads sleep when idle and last as long as the process, so the record is never freed."""
-    libc = ctypes.CDLL(None)
+    libc, length = ctypes.CDLL(None), driver.team_bytes(size)
     libc.aligned_alloc.restype = _Pointer
-    team: int = libc.aligned_alloc(ctypes.c_size_t(64), ctypes.c_size_t(8 * TeamWord.END))
-    ctypes.memset(team, 0, 8 * TeamWord.END)
-    ctypes.c_int64.from_address(team + 8 * TeamWord.SIZE).value = size
-    libc.pthread_mutex_init(_Pointer(team + 8 * TeamWord.MUTEX), None)
-    libc.pthread_cond_init(_Pointer(team + 8 * TeamWord.CONDITION), None)
-    serve = compiler.load(driver.driver_ir(target), target, driver.SERVE)
-    for _ in range(size - 1):  # If the system refuses a thread, the others do its share.
-        libc.pthread_create(ctypes.byref(_Pointer()), None, _Pointer(serve), _Pointer(team))
+    team: int = libc.aligned_alloc(ctypes.c_size_t(CACHE_LINE), ctypes.c_size_t(length))
+    ctypes.memset(team, 0, length)
+    ctypes.CFUNCTYPE(None, _Pointer, ctypes.c_int64)(_address(target, driver.START))(team, size)
     return team
+
+
+@cache
+def _address(target: Target, symbol: str) -> int:
+    return compiler.load(module(target, driver.functions(target)), target, symbol)
