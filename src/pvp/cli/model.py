@@ -12,7 +12,7 @@ from pvp.cli.common import reserve_stdout
 from pvp.errors import PvpError
 
 app = typer.Typer(
-    help="Show, time, verify or convert a Caffe, FeatherCNN, ONNX or ncnn model.",
+    help="Show, time, verify, convert or export a Caffe, FeatherCNN, ONNX or ncnn model.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -112,3 +112,44 @@ def convert(
     stdout, shapes = reserve_stdout(), options.parsed_shapes(shape)
     result = pvp.nn.convert(model, weights, to=out, layers=layers or (), outputs=outputs, shapes=shapes)
     report_conversion(stdout, result)
+
+
+@app.command()
+def export(
+    model: options.Model,
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="The folder to write.")],
+    weights: options.Weights = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="TRIPLE", help="Such as aarch64-linux-gnu. Default: this machine.")
+    ] = None,
+    cpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as x86-64-v3, cortex-a76 or native.")
+    ] = None,
+    shape: options.Shapes = None,
+    outputs: options.Outputs = None,
+    layers: options.Layers = None,
+    precision: options.Precision = "fp32",
+    prefix: Annotated[str, typer.Option(metavar="NAME", help="What the C names start with.")] = "model",
+    max_threads: Annotated[int, typer.Option(metavar="N", help="The most threads to plan for.")] = 8,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace C files in DIR that pvp did not write.")
+    ] = False,
+) -> None:
+    """Write a model as an object file with a C API, which needs neither Python nor pvp."""
+    import pvp.nn
+    from pvp.cli.model_reports import report_export
+    from pvp.nn.export import export_net
+
+    stdout, shapes = reserve_stdout(), options.parsed_shapes(shape)
+    net = pvp.nn.load(model, weights, precision=precision, layers=layers or (), outputs=outputs)
+    result = export_net(
+        net,
+        out,
+        target=target,
+        cpu=cpu,
+        shapes=shapes,
+        prefix=prefix,
+        max_threads=max_threads,
+        overwrite=overwrite,
+    )
+    report_export(stdout, result)

@@ -7,7 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -22,6 +22,9 @@ from pvp.nn.inspection.timing import Benchmark, Step
 from pvp.nn.inspection.verification import Verification
 from pvp.nn.ops import FLOAT32, TensorType
 from pvp.nn.ops.base import show_shape
+
+if TYPE_CHECKING:
+    from pvp.nn.export import Export
 
 _UNWRAPPED = 10_000  # A file or a pipe gets each row on one line.
 _LONGEST_METHOD = 40
@@ -129,6 +132,17 @@ def report_conversion(stdout: TextIO, result: Conversion) -> None:
     if result.notes:
         heading = "pvp runs this file as it runs the model. The original runtime would differ:"
         print(heading, *(f"  {_printable(note)}" for note in result.notes), sep="\n", file=sys.stderr)
+
+
+def report_export(stdout: TextIO, result: Export) -> None:
+    needs = f", which needs {', '.join(result.features)}" * bool(result.features)
+    lines = [f"For {result.triple}, CPU {result.cpu}{needs}"]
+    lines += [f"Wrote {path} ({_amount(path.stat().st_size)}B)" for path in result.files]
+    for role, tensors in (("Input", result.inputs), ("Output", result.outputs)):
+        lines += [f"{role} {name}: {type}" for name, type in tensors.items()]
+    if result.native_layers:
+        lines.append(f"Link it with your code for {', '.join(result.native_layers)}, built for that target.")
+    print(*map(_printable, lines), sep="\n", file=stdout)
 
 
 def _layer_row(layer: LayerSummary, previous: list[str]) -> list[str]:

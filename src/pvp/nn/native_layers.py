@@ -22,15 +22,16 @@ _ANNOTATIONS = {"int": int, "float": float, "bool": bool, "string": str}
 
 
 class NativeLayer(Layer):
-    """`steps`, `arguments` and `weights` are all that it takes to call the same code from elsewhere."""
+    """`steps`, `parameter_record` and `weights` are all that an exported model needs to call it."""
 
     steps: ClassVar[LayerSteps]
 
     def init(self, weights: list[Array]) -> None:
-        self.arguments = {name: getattr(self, name) for name in self.steps.parameters}
+        arguments = {name: getattr(self, name) for name in self.steps.parameters}
         self.weights = weights
         with self._blamed():
-            self._instance = LayerInstance(self.steps, self.arguments, weights, self.output_count)
+            self._instance = LayerInstance(self.steps, arguments, weights, self.output_count)
+        self.parameter_record = self._instance.parameter_record
         self._output_types = lru_cache(64)(self._instance.output_types)
 
     def check_input_count(self, count: int) -> None:

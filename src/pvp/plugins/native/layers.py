@@ -61,21 +61,20 @@ def layers_of(path: Path) -> list[LayerSteps]:
     ]
 
 
-def _steps(library: SharedObject, name: str, described: Description) -> LayerSteps:
+def _steps(library: SharedObject, name: str, given: Description) -> LayerSteps:
     kind, format, text = (
-        (text or b"").decode(errors="replace")
-        for text in (described.type, described.format, described.params)
+        (text or b"").decode(errors="replace") for text in (given.type, given.format, given.params)
     )
     try:
         params = parse_params(text)
         types = {param.name: param.type for param in params if isinstance(param.type, DataType)}
-        if not described.forward or len(types) < len(params):
+        if not given.forward or len(types) < len(params):
             raise PvpError("A layer needs a `forward` step, and a model cannot give it a file.")
     except PvpError as error:
         raise PvpError(f'The description of "{name}" in {library.path} is wrong. {error}') from None
     defaults = {param.name: param.default for param in params if param.default is not REQUIRED}
     return LayerSteps(
-        library, name, kind or name, format or "caffe", types, defaults, described.input_count, described
+        library, name, kind or name, format or "caffe", types, defaults, given.input_count, given
     )
 
 
@@ -98,6 +97,10 @@ class LayerInstance(Session):
         if self._steps.close:
             weakref.finalize(self, _close, self._steps.close, self._frame(0, 0), self._lent)
 
+    @property
+    def parameter_record(self) -> abi.Value:
+        return self._params
+
     def output_types(self, *inputs: ArrayType | None) -> list[ArrayType]:
         """A size of -1 depends on the data."""
         frame = self._frame(len(inputs), self._output_count)
@@ -107,10 +110,10 @@ class LayerInstance(Session):
             (frame.outputs, [(first, _FLOAT32)] * self._output_count),
         ):
             for value, type in zip(_values(slots), types):
-                _describe(value, type)
+                describe(value, type)
         if self._steps.output_shapes:
             self._run(abi.Step(self._steps.output_shapes), frame)
-        return [_described(value) for value in _values(frame.outputs)]
+        return [described(value) for value in _values(frame.outputs)]
 
     def forward(
         self, inputs: Sequence[NDArray[Any] | None], types: Sequence[ArrayType]
@@ -164,7 +167,7 @@ def _values(slots: memoryview) -> list[abi.Value]:
     return [abi.Value.from_buffer(slots, index * VALUE_BYTES) for index in range(len(slots) // VALUE_BYTES)]
 
 
-def _describe(value: abi.Value, type: ArrayType | None) -> None:
+def describe(value: abi.Value, type: ArrayType | None) -> None:
     if type is None:
         value.kind = abi.NULL
         return
@@ -175,7 +178,7 @@ def _describe(value: abi.Value, type: ArrayType | None) -> None:
     value.dims[: len(shape)] = shape
 
 
-def _described(value: abi.Value) -> ArrayType:
+def described(value: abi.Value) -> ArrayType:
     if not (0 <= value.count <= abi.MAX_RANK and 0 <= value.dtype < len(abi.DTYPES)):
         raise PvpError(f"output_shapes gives {value.count} axes of element type {value.dtype}.")
     if min(shape := tuple(value.dims[: value.count]), default=0) < -1:
