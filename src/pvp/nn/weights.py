@@ -37,9 +37,8 @@ class WeightStore:
 
     def derive(self, function: Callable[..., Array], source: Array, *settings: Hashable) -> Array:
         """`function(store, source, *settings)`, computed once."""
-        place = (
-            source.tobytes() if source.size <= _KNOWN_BY_CONTENTS else (source.ctypes.data, source.strides)
-        )
+        small = source.size <= _KNOWN_BY_CONTENTS
+        place = source.tobytes() if small else (source.ctypes.data, source.strides)
         key, entries = (function, place, source.shape, settings), self._entries
         if (entry := entries.get(key)) and (known := entry[0]()) is not None:
             return known

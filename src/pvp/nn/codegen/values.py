@@ -192,19 +192,15 @@ class Vector(Register):
     def at_least(self, bound: Vector | float) -> Vector:
         """One instruction on every target, and a NaN in `self` stays one."""
         other = self.lift(bound)
-        return (
-            (other > self).select(other, self)
-            if self.code.target.is_x86
-            else self.intrinsic("maximum", other)
-        )
+        if self.code.target.is_x86:
+            return (other > self).select(other, self)
+        return self.intrinsic("maximum", other)
 
     def at_most(self, bound: Vector | float) -> Vector:
         other = self.lift(bound)
-        return (
-            (other < self).select(other, self)
-            if self.code.target.is_x86
-            else self.intrinsic("minimum", other)
-        )
+        if self.code.target.is_x86:
+            return (other < self).select(other, self)
+        return self.intrinsic("minimum", other)
 
     def bits(self) -> Int:
         return self.cast("bitcast", Int, self.type.replace("float", "i32"))
@@ -249,9 +245,8 @@ class Variable(Generic[R]):
 
     @property
     def value(self) -> R:
-        loaded = self._initial.code.emit(
-            type(self._initial), self._initial.type, f"load {self._initial.type}, {self._slot}"
-        )
+        like = self._initial
+        loaded = like.code.emit(type(like), like.type, f"load {like.type}, {self._slot}")
         if isinstance(loaded, Pointer) and isinstance(self._initial, Pointer):
             loaded.element = self._initial.element
         return loaded

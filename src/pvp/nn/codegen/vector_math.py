@@ -44,9 +44,8 @@ def _exp2(x: Vector) -> Vector:
         return x.code.call(Vector, x.type, "llvm.x86.avx512.mask.scalef.ps.512", power, x, *unmasked)
     x = x.at_least(-127).at_most(128)  # As exponents, these make the bits of 0 and of infinity.
     rounded = x + (_ROUNDER + 127)
-    return _polynomial(x - (rounded - (_ROUNDER + 127)), _exp2_series(-0.5)) * _from_bits(
-        rounded.bits() << 23
-    )
+    fraction = x - (rounded - (_ROUNDER + 127))
+    return _polynomial(fraction, _exp2_series(-0.5)) * _from_bits(rounded.bits() << 23)
 
 
 def exp(x: Vector) -> Vector:
@@ -58,9 +57,8 @@ def log(x: Vector) -> Vector:
     n = (x.bits() - 0x3F3504F3) >> 23  # The bits of √½.
     m = _from_bits(x.bits() - (n << 23))
     s = (m - 1) / (m + 1)
-    finite = n.cast("sitofp", Vector, x.type).fma(
-        math.log(2), s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
-    )
+    series = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    finite = n.cast("sitofp", Vector, x.type).fma(math.log(2), series)
     special = x.equals(0).select(x.lift(-math.inf), (x < 0).select(x.lift(math.nan), x))
     return ((x > 0) & (x < math.inf)).select(finite, special)
 
@@ -71,9 +69,8 @@ def sigmoid_times(x: Vector, factor: Vector | float) -> Vector:
 
 def softplus(x: Vector) -> Vector:
     small = _exp2(abs(x) * -_LOG2_E)
-    return x.at_least(0) + (small < 1e-2).select(
-        small * _polynomial(small, [1, -1 / 2, 1 / 3]), log(1 + small)
-    )
+    series = small * _polynomial(small, [1, -1 / 2, 1 / 3])
+    return x.at_least(0) + (small < 1e-2).select(series, log(1 + small))
 
 
 def _odd(x: Vector, magnitude: Vector, series: Sequence[float]) -> Vector:
@@ -90,9 +87,8 @@ def erf(x: Vector) -> Vector:
     """Abramowitz and Stegun's formula 7.1.26."""
     t = 1 / abs(x).fma(0.3275911, 1)
     tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    return _odd(
-        x, 1 - tail * _exp2(x * x * -_LOG2_E), [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10)]
-    )
+    series = [2 / math.sqrt(math.pi) * c for c in (1, -1 / 3, 1 / 10)]
+    return _odd(x, 1 - tail * _exp2(x * x * -_LOG2_E), series)
 
 
 def nearest(x: Vector) -> Vector:

@@ -72,9 +72,8 @@ class Direct(Kernel):
         for first, last in _chunks(code):
             for block in self.blocks.each(code, code.number("first_block"), code.number("last_block")):
                 width = len(block.counts) * code.lanes
-                weights = code.pointer("weights") + block.column * (
-                    self.patch.depth if self.weight_stride is None else 1
-                )
+                column_size = self.patch.depth if self.weight_stride is None else 1
+                weights = code.pointer("weights") + block.column * column_size
                 lookahead = Lookahead(code, weights, self.patch.depth * width, self.prefetch_lines)
                 for start in code.loop(first, last, self.tile_pixels):
                     # A tile that hangs over the end computes its last pixel several times.

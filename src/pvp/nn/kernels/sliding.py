@@ -2,41 +2,41 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
-from pvp.nn.kernels.elements import Element, to_float
+from pvp.nn.kernels.elements import to_float
 from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.source import Source
+from pvp.nn.ops import Window
+
+Combine = Literal["weighted", "average", "max"]
+Position = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Sliding(Kernel):
-    """A tile of outputs loads each of its inputs once. Padding is read from a row of neutral values."""
+    """A tile of outputs loads each of its inputs once."""
 
-    combine: Literal["weighted", "average", "max"]
-    channels: int
-    pixel_stride: int
-    source: Element
-    kernel: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    side_pads: tuple[int, int]
+    combine: Combine
+    source: Source
+    window: Window
     tile: tuple[int, int]
     epilogue: Epilogue
 
     def span(self, axis: int) -> int:
-        return (self.tile[axis] - 1) * self.strides[axis] + (self.kernel[axis] - 1) * self.dilations[axis] + 1
+        return (self.tile[axis] - 1) * self.window.strides[axis] + self.window.extents[axis]
 
     def _uses(self, axis: int) -> dict[int, list[tuple[int, int]]]:
         """For each input position in a tile, in order, the (output, tap) pairs that read it."""
         uses: dict[int, list[tuple[int, int]]] = {}
-        for output in range(self.tile[axis]):
-            for tap in range(self.kernel[axis]):
-                uses.setdefault(output * self.strides[axis] + tap * self.dilations[axis], []).append(
-                    (output, tap)
-                )
+        for output, tap in product(range(self.tile[axis]), range(self.window.kernel[axis])):
+            position = output * self.window.strides[axis] + tap * self.window.dilations[axis]
+            uses.setdefault(position, []).append((output, tap))
         return dict(sorted(uses.items()))
 
     def emit(self, code: KernelCode) -> None:
@@ -44,66 +44,50 @@ class Sliding(Kernel):
         for image in code.loop(0, code.number("images")):
             for top in code.loop(0, height, self.tile[0]):
                 # A row beyond the edge lands on the last one inside, which is stored after it.
-                rows = [
-                    (image * height + code.integer(top + i).at_most(height - 1)) * width
-                    for i in range(self.tile[0])
-                ]
-                for start in code.loop(0, width, self.tile[1]):
-                    left = code.integer(start).at_most(width - self.tile[1])
-                    sources = self._sources(code, image, top, left)
-                    for channel, count in code.vectors(self.channels):
-                        totals = self._combine(code, sources, channel, count)
+                rows = [code.integer(top + i).at_most(height - 1) for i in range(self.tile[0])]
+                starts = [(image * height + row) * width for row in rows]
+                for column in code.loop(0, width, self.tile[1]):
+                    left = code.integer(column).at_most(width - self.tile[1])
+                    bases = self._bases(code, image, top, left)
+                    for channel, count in code.vectors(self.source.channels):
+                        totals = self._combine(code, bases, channel, count)
                         for (i, j), total in sorted(totals.items(), key=lambda item: -item[0][0]):
-                            self.epilogue.store(code, total, rows[i] + left + j, channel, count)
+                            self.epilogue.store(code, total, starts[i] + left + j, channel, count)
 
-    def _sources(
-        self, code: KernelCode, image: Index, top: Index, left: Int
-    ) -> dict[tuple[int, int], tuple[Pointer, int]]:
-        """A base and an offset for each input. Only columns near a tile's sides can be padding."""
-        neutral, sources = code.pointer("neutral", self.source.ir), {}
-        y, x = top * self.strides[0] + code.number("top"), left * self.strides[1] - self.side_pads[0]
-        corner = code.pointer("x", self.source.ir) + (
-            image * code.number("image_stride") + x * self.pixel_stride
-        )
+    def _bases(self, code: KernelCode, image: Index, top: Index, left: Int) -> dict[Position, Pointer]:
+        """For each input, the row that it is read from. Only columns near a tile's sides can be padding."""
+        (down, across), (before, after), bases = self.window.strides, self.window.pads[1], {}
+        y, x = top * down + code.number("top"), left * across - before
         for i in self._uses(0):
-            row = (
-                (y + i)
-                .within(code.number("height"))
-                .select(corner + (y + i) * code.number("row_stride"), neutral)
-            )
+            row = self.source.row(code, image, y + i, x)
             for j in self._uses(1):
-                inner = self.side_pads[0] <= j < self.span(1) - self.side_pads[1]
-                base = row if inner else (x + j).within(code.number("width")).select(row, neutral)
-                sources[i, j] = base, j * self.pixel_stride
-        return sources
+                bases[i, j] = row
+                if not before <= j < self.span(1) - after:
+                    bases[i, j] = (x + j).within(code.number("width")).select(row, self.source.padding(code))
+        return bases
 
     def _combine(
-        self,
-        code: KernelCode,
-        sources: dict[tuple[int, int], tuple[Pointer, int]],
-        channel: Index,
-        count: Index,
-    ) -> dict[tuple[int, int], Any]:
-        totals: dict[tuple[int, int], Any] = {}
-        down, across = self._uses(0), self._uses(1)
-        for (i, j), (base, offset) in sources.items():
-            x = self.source.load(base + channel + offset, count)
+        self, code: KernelCode, bases: dict[Position, Pointer], channel: Index, count: Index
+    ) -> dict[Position, Any]:
+        totals: dict[Position, Any] = {}
+        down, across, taps = self._uses(0), self._uses(1), math.prod(self.window.kernel)
+        for (i, j), base in bases.items():
+            x = self.source.element.load(base + channel + j * self.source.pixel_stride, count)
             x = x if self.combine == "max" else to_float(x)
-            for row, tap_row in down[i]:
-                for column, tap_column in across[j]:
-                    total = totals.get((row, column))
-                    if self.combine == "weighted":
-                        taps = code.pointer("weights") + channel * (self.kernel[0] * self.kernel[1])
-                        weight = code.load(
-                            taps + (tap_row * self.kernel[1] + tap_column) * code.lanes, fixed=True
-                        )
-                        totals[row, column] = x * weight if total is None else x.fma(weight, total)
-                    elif total is None:
-                        totals[row, column] = x
-                    else:
-                        totals[row, column] = total + x if self.combine == "average" else _larger(total, x)
-        scale = 1 / (self.kernel[0] * self.kernel[1]) if self.combine == "average" else 1
-        return {place: total * scale for place, total in totals.items()}
+            for (row, tap_row), (column, tap_column) in product(down[i], across[j]):
+                total = totals.get((row, column))
+                if self.combine == "weighted":
+                    tap = tap_row * self.window.kernel[1] + tap_column
+                    weight = code.load(
+                        code.pointer("weights") + channel * taps + tap * code.lanes, fixed=True
+                    )
+                    totals[row, column] = x * weight if total is None else x.fma(weight, total)
+                elif total is None:
+                    totals[row, column] = x
+                else:
+                    totals[row, column] = total + x if self.combine == "average" else _larger(total, x)
+        scale = 1 / taps if self.combine == "average" else 1
+        return {position: total * scale for position, total in totals.items()}
 
 
 def _larger(a: Vector | Int, b: Any) -> Vector | Int:

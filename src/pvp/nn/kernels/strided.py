@@ -25,9 +25,8 @@ def _outer_loops(code: KernelCode, elements: Sequence[Element]) -> Iterator[list
             yield tensors
             return
         for index in code.loop(0, code.number(f"size{level}")):
-            yield from nest(
-                level + 1, [x + index * code.number(f"stride{i}_{level}") for i, x in enumerate(tensors)]
-            )
+            moved = [x + index * code.number(f"stride{i}_{level}") for i, x in enumerate(tensors)]
+            yield from nest(level + 1, moved)
 
     return nest(0, [code.pointer(f"tensor{i}", element.ir) for i, element in enumerate(elements)])
 
@@ -48,26 +47,21 @@ class Map(Kernel):
         for out, *sources in _outer_loops(code, [access.element for access in self.accesses]):
             for start, count in code.vectors(code.number("length")):
                 inputs = [self._load(code, i, source, start, count) for i, source in enumerate(sources, 1)]
-                self.accesses[0].element.store(
-                    out + start, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count
-                )
+                result = self.formula.evaluate(VECTOR_FUNCTIONS, inputs)
+                self.accesses[0].element.store(out + start, result, count)
 
     def _load(self, code: KernelCode, i: int, source: Pointer, start: Index, count: Index) -> Any:
         (element, step), lanes = self.accesses[i], code.lanes
         if step is None or step == 0:
             stride = code.number(f"step{i}") if step is None else 0
-            places = (
-                [0]
-                if step == 0
-                else [code.integer(start + k).at_most(start + count - 1) for k in range(lanes)]
-            )
+            last = start + count - 1
+            places = [code.integer(start + k).at_most(last) for k in range(1 if step == 0 else lanes)]
             singles = [element.load_raw(source + place * stride, 1, None) for place in places]
             raw = code.shuffle(singles, [k % len(singles) for k in range(lanes)])
         else:
             reach = (count - 1) * step + 1
-            if (
-                isinstance(reach, int) and step > 1
-            ):  # Whole vectors, the last drawn back to end on the last element.
+            if isinstance(reach, int) and step > 1:
+                # Whole vectors, the last drawn back to end on the last element.
                 offsets = [min(k * lanes, reach - lanes) for k in range(step)]
                 parts = [element.load_raw(source + start * step + offset, lanes, None) for offset in offsets]
                 held = [offset + lane for offset in offsets for lane in range(lanes)]
@@ -109,11 +103,8 @@ class Transposition(Kernel):
                     for i in reversed(
                         range(lanes)
                     ):  # Surplus columns land on the last, which comes after them.
-                        code.store(
-                            out + (column + _clamp(i, columns)) * code.number("column_stride") + row,
-                            block[i],
-                            rows,
-                        )
+                        destination = out + (column + _clamp(i, columns)) * code.number("column_stride") + row
+                        code.store(destination, block[i], rows)
 
 
 def _clamp(index: int, count: Index) -> Index:
@@ -167,9 +158,8 @@ class Reduction(Kernel):
                 code.store(out, total, 1)
             else:
                 for start, width in code.vectors(code.number("length")):
-                    total = self._fold(
-                        code, code.constant(neutral), source + start, count, code.number("step"), width
-                    )
+                    nothing = code.constant(neutral)
+                    total = self._fold(code, nothing, source + start, count, code.number("step"), width)
                     code.store(out + start, total, width)
 
     def _fold(

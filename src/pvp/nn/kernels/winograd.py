@@ -8,6 +8,7 @@ from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
 from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.source import Source
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 from pvp.nn.kernels.transforms import Transform
 
@@ -25,9 +26,7 @@ class Winograd(Kernel):
     down: Transform
     across: Transform
     strides: tuple[int, int]
-    channels: int
-    pixel_stride: int
-    source: Element
+    source: Source
     element: Element  # Of the transformed inputs and weights.
     blocks: Blocks
     tile_pixels: int
@@ -41,12 +40,12 @@ class Winograd(Kernel):
     @property
     def depth(self) -> int:
         """The values that one tile has at each point."""
-        return self.channels * self.strides[0] * self.strides[1]
+        return self.source.channels * self.strides[0] * self.strides[1]
 
     @property
     def slot(self) -> int:
         """Slots and tiles are an odd number of lines long, which spreads them over the cache's sets."""
-        inputs = self.depth + -self.channels % self.blocks.lanes  # They are stored as whole vectors.
+        inputs = self.depth + -self.source.channels % self.blocks.lanes  # They are stored as whole vectors.
         return -(-max(inputs, self.blocks.groups * self.blocks.padded_channels) // 16) * 16 | 16
 
     @property
@@ -82,50 +81,36 @@ class Winograd(Kernel):
 
     def _transform_input(self, code: KernelCode, tile: Index, image: Int, top: Int, left: Int) -> None:
         """Rows of padding are read from a row of zeros. Columns of it are read nearby, then zeroed."""
-        (stride_down, stride_across), width = self.strides, code.number("width")
+        (down, across), source, width = self.strides, self.source, code.number("width")
+        slots = (code.pointer("transformed") + tile * self.tile_stride).of(self.element.ir)
         # Phases one above another share a vector if they fit, as those of a colour image do.
-        stacked = stride_down if self.depth <= code.lanes and stride_across == 1 else 1
-        for phase in code.loop(0, stride_down * stride_across, stacked):
-            y = top * stride_down + code.number("top") + phase // stride_across
-            x = left * stride_across + code.number("left") + phase % stride_across
+        stacked = down if self.depth <= code.lanes and across == 1 else 1
+        for phase in code.loop(0, down * across, stacked):
+            y = top * down + code.number("top") + phase // across
+            x = left * across + code.number("left") + phase % across
             first = x.at_least(0).at_most(width - 1)
-            corner = code.pointer("x", self.source.ir) + (
-                image * code.number("image_stride") + first * self.pixel_stride
-            )
-            rows = [
-                [self._row(code, corner, y + (i * stride_down + k)) for k in range(stacked)]
+            stacks = [
+                [source.row(code, image, y + (i * down + k), first) for k in range(stacked)]
                 for i in range(self.down.size)
             ]
-            places = [x + j * stride_across for j in range(self.across.size)]
-            columns = [
-                (x.within(width), x.within(width).select((x - first) * self.pixel_stride, 0)) for x in places
-            ]
-            slots = (code.pointer("transformed") + tile * self.tile_stride).of(
-                self.element.ir
-            ) + phase * self.channels
-            for channel, count in code.vectors(self.channels):
+            places = [x + j * across for j in range(self.across.size)]
+            offsets = [x.within(width).select((x - first) * source.pixel_stride, 0) for x in places]
+            insides = [x.within(width) for x in places]
+            for channel, count in code.vectors(source.channels):
                 halfway = []
-                for inside, offset in columns:
-                    column = [
-                        self._load(code, [row + (offset + channel) for row in stack], count) for stack in rows
-                    ]
-                    halfway.append(
-                        [code.splat(inside).select(value, 0) for value in self.down.forward(column)]
-                    )
+                for inside, offset in zip(map(code.splat, insides), offsets):
+                    column = [self._load(code, stack, offset + channel, count) for stack in stacks]
+                    halfway.append([inside.select(value, 0) for value in self.down.forward(column)])
+                first_slot = slots + (phase * source.channels + channel)
                 for i, row in enumerate(zip(*halfway)):
                     for j, value in enumerate(self.across.forward(row)):
-                        self.element.store(self._place(code, slots + channel, i, j), value)
+                        self.element.store(self._place(code, first_slot, i, j), value)
 
-    def _row(self, code: KernelCode, corner: Pointer, y: Int) -> Pointer:
-        return y.within(code.number("height")).select(
-            corner + y * code.number("row_stride"), code.pointer("zeros", self.source.ir)
-        )
-
-    def _load(self, code: KernelCode, stack: list[Pointer], count: Index) -> Vector:
-        parts: list[Vector] = [self.source.load(pixel, count) for pixel in stack]
+    def _load(self, code: KernelCode, stack: list[Pointer], offset: Index, count: Index) -> Vector:
+        parts: list[Vector] = [self.source.element.load(row + offset, count) for row in stack]
         if len(parts) == 1:
             return parts[0]
-        picks = [k * code.lanes + lane for k in range(len(parts)) for lane in range(self.channels)]
+        picks = [k * code.lanes + lane for k in range(len(parts)) for lane in range(self.source.channels)]
         return code.shuffle(parts, picks + [0] * (code.lanes - len(picks)))
 
     def _multiply(self, code: KernelCode, point: Index, block: Block, count: Int) -> None:
@@ -156,6 +141,7 @@ class Winograd(Kernel):
         rows = [(image * height + (top + i).at_most(height - 1)) * width for i in range(self.down.outputs)]
         columns = [(left + j).at_most(width - 1) for j in range(self.across.outputs)]
         for group in code.loop(0, self.blocks.groups):
+            first = group * self.blocks.channels
             slots = code.pointer("products") + (tile * self.tile_stride + group * self.blocks.padded_channels)
             for channel, count in code.vectors(self.blocks.channels):
                 halfway = [
@@ -166,6 +152,4 @@ class Winograd(Kernel):
                 ]
                 for row, values in reversed(list(zip(rows, zip(*halfway)))):
                     for column, value in reversed(list(zip(columns, self.across.backward(values)))):
-                        self.epilogue.store(
-                            code, value, row + column, group * self.blocks.channels + channel, count
-                        )
+                        self.epilogue.store(code, value, row + column, first + channel, count)

@@ -70,19 +70,14 @@ def _vector_function(node: Node) -> str | None:
 
 def _is_anchor(node: Node) -> bool:
     """Whether the node has a kernel that ends in an epilogue."""
-    takes_bytes = isinstance(node.op, ByteConv) or (isinstance(node.op, ops.Pool) and node.op.kind == "max")
-    if not all(
-        x.size and (x.dtype == FLOAT32 or (takes_bytes and (x.dtype == np.uint8 or x is not node.inputs[0])))
-        for x in node.inputs
-    ):
+    op, dtype = node.op, node.inputs[0].dtype
+    takes_bytes = isinstance(op, ByteConv) or (isinstance(op, ops.Pool) and op.kind == "max")
+    if not all(x.size for x in node.inputs) or not (dtype == FLOAT32 or (takes_bytes and dtype == np.uint8)):
         return False
-    match node.op, node.inputs:
+    match op, node.inputs:
         case ops.Conv(), (x, weight):
-            return (
-                x.ndim == 4
-                and weight.constant is not None
-                and (weight.shape[1] > 1 or weight.size // weight.shape[0] <= MAX_TAPS)
-            )
+            unrolls = weight.shape[1] > 1 or math.prod(weight.shape[2:]) <= MAX_TAPS
+            return x.ndim == 4 and weight.constant is not None and unrolls
         case ops.Pool(window=window), (x,):
             return x.ndim == 4 and math.prod(window.kernel) <= MAX_TAPS
         case ops.Resize() as resize, (x,):
@@ -194,16 +189,12 @@ def _flattened(root: _Term | Value, first_inputs: tuple[Value, ...]) -> tuple[Fo
     for term in ordered:
         steps[term] = term
         for inner, other in (term.arguments, term.arguments[::-1]) if len(term.arguments) == 2 else ():
-            if (
-                isinstance(inner, _Term)
-                and uses[inner] == 1
-                and (term.function, steps[inner].function) in _MERGED
-            ):
-                merged = _MERGED[term.function, steps[inner].function]
+            if not isinstance(inner, _Term) or uses[inner] > 1:
+                continue
+            if merged := _MERGED.get((term.function, steps[inner].function)):
                 steps[term] = _Term(merged, (*steps.pop(inner).arguments, other))
                 break
     inputs = [x for x in uses if isinstance(x, Value)]
     number = {x: i for i, x in enumerate([*inputs, *steps])}
-    return Formula(
-        tuple(Step(x.function, tuple(number[a] for a in x.arguments)) for x in steps.values())
-    ), inputs
+    numbered = (Step(x.function, tuple(number[a] for a in x.arguments)) for x in steps.values())
+    return Formula(tuple(numbered)), inputs

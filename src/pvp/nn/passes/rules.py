@@ -114,16 +114,11 @@ def undilate_by_phases(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) -
     if x.ndim != 4 or step == 1 or window.dilations != (step, step) or window.strides != (1, 1):
         return None
     (images, channels, *sizes), outputs = x.shape, op.infer(x.type, weight.type).shape
-    # The two copies pay only beside many multiplies, and tiles need room. Bytes have no Winograd.
-    wide = weight.size // op.groups >= 9 * 64 * 64 and not isinstance(
-        graph.origin.get(x, (None,))[0], ops.Dequantize
-    )
-    if (
-        not wide
-        or weight.dtype != x.dtype
-        or min(sizes) < 6 * step
-        or any(pad % step for pads in window.pads for pad in pads)
-    ):
+    if weight.dtype != x.dtype or isinstance(graph.origin.get(x, (None,))[0], ops.Dequantize):
+        return None  # Quantised layers have no Winograd.
+    if weight.size // op.groups < 9 * 64 * 64 or min(sizes) < 6 * step:
+        return None  # The two copies pay only beside many multiplies, and tiles need room.
+    if any(pad % step for pads in window.pads for pad in pads):
         return None
     height, width = (-(-size // step) for size in sizes)
     whole = graph.pad(x.transpose(0, 2, 3, 1), [0, *((0, -size % step) for size in sizes), 0])

@@ -18,9 +18,8 @@ def narrow_values(graph: Graph) -> set[Value]:
     for node in reversed(graph.nodes):
         op, (result, *_) = node.op, node.outputs
         narrow = result in feeding and result not in wide
-        if (isinstance(op, Fused) and isinstance(op.anchor, ops.Conv | ops.MatMul)) or (
-            isinstance(op, Fused) and op.anchor and result in feeding
-        ):
+        anchor = op.anchor if isinstance(op, Fused) else None
+        if isinstance(anchor, ops.Conv | ops.MatMul) or (anchor and result in feeding):
             feeding.add(node.inputs[0])
         elif isinstance(op, ops.Concat | ops.Slice) and narrow:
             feeding.update(node.inputs)

@@ -23,9 +23,8 @@ class Chain(Job):
 
     def __init__(self, links: Sequence[ImageJob], target: Target) -> None:
         self._links, self._last = links, links[-1]
-        self._inner = {
-            link.out.buffer: link.out for link in links if link.out.buffer is not self._last.out.buffer
-        }
+        self._inner = {link.out.buffer: link.out for link in links}
+        del self._inner[self._last.out.buffer]
         self.cycles = sum(link.cycles for link in links)
         self._row_multiple = max(link.row_multiple for link in links if link.out.buffer not in self._inner)
         rows = self._last.out.shape[0] * self._last.out.shape[1]
@@ -62,19 +61,14 @@ class Chain(Job):
                 for buffer, rows in needed.items():
                     view, before = self._inner[buffer], held.get(buffer, range(0))
                     held[buffer] = rows = range(rows.start, max(rows.stop, before.stop))
-                    image_stride, row_stride = (
-                        buffer.size // view.shape[0],
-                        buffer.size // view.shape[0] // view.shape[1],
-                    )
+                    image_stride = buffer.size // view.shape[0]
+                    row_stride = image_stride // view.shape[1]
                     size = (len(band.images) - 1) * image_stride + len(rows) * row_stride
                     bands[buffer].size = max(bands[buffer].size, size)
                     shifts[buffer] = Address(bands[buffer], -image * image_stride - rows.start * row_stride)
                     if before.start < rows.start < before.stop:
-                        task += _move_up(
-                            bands[buffer],
-                            (rows.start - before.start) * row_stride,
-                            (before.stop - rows.start) * row_stride,
-                        )
+                        dropped, kept = rows.start - before.start, before.stop - rows.start
+                        task += _move_up(bands[buffer], dropped * row_stride, kept * row_stride)
                 for link, rows in work:
                     task += relocate(link.calls(Part(band.images, rows)), shifts)
         return task
@@ -107,18 +101,16 @@ class Chain(Job):
 
 
 def _same_rows(a: View, b: View) -> bool:
-    return a.shape[:3] == b.shape[:3] and all(
-        size == 1 or x == y for size, x, y in zip(a.shape[:3], a.strides, b.strides)
-    )
+    strides = zip(a.shape[:3], a.strides, b.strides)
+    return a.shape[:3] == b.shape[:3] and all(size == 1 or x == y for size, x, y in strides)
 
 
 def _fills_its_buffer(view: View) -> bool:
     """Whether the buffer is just this view's images and rows, one after another."""
     images, rows, _, _ = view.shape
     row_stride = view.buffer.size // view.dtype.itemsize // images // rows
-    return (images == 1 or view.strides[0] == rows * row_stride) and (
-        rows == 1 or view.strides[1] == row_stride
-    )
+    images_follow = images == 1 or view.strides[0] == rows * row_stride
+    return images_follow and (rows == 1 or view.strides[1] == row_stride)
 
 
 def _move_up(band: Buffer, distance: int, size: int) -> Task:

@@ -39,6 +39,8 @@ def _step_cycles(target: Target, pixels: int, vectors: int) -> float:
     loads = vectors + (pixels / 4 if target.by_element else pixels)
     # Weights come from L2, which falls behind beyond a line in three cycles while it also fetches more.
     bound = max(pixels * vectors / 2, loads / 2, 3 * vectors * target.lanes / 16, 4)
+    if target.by_element:  # ARM's narrower cores issue about five instructions in two cycles, loads included.
+        bound = max(bound, (pixels * vectors + loads + 2) / 2.5)
     return bound + vectors / 12 + pixels / 40 + 0.05
 
 
@@ -51,9 +53,11 @@ def _tilings(target: Target, channels: int, vectors: int | None) -> list[Tiling]
         options = []
         for width in range(1, min(total, 8, (target.registers - held) // (pixels + 1)) + 1):
             whole, rest = divmod(total, width)
-            cycles = sum(
-                _step_cycles(target, pixels, block) for block in [width] * whole + [rest] * bool(rest)
-            )
+            starved = 0 < pixels * rest < 14 < pixels * width  # Too few multiply-adds to cover the loads.
+            if target.by_element and starved and vectors is None and total > 8:
+                continue
+            blocks = [width] * whole + [rest] * bool(rest)
+            cycles = sum(_step_cycles(target, pixels, block) for block in blocks)
             options += [Tiling(pixels, width, cycles)] * (vectors in (None, width))
         best += sorted(options, key=lambda tiling: tiling.step_cycles)[:1]
     return sorted(best, key=lambda tiling: tiling.step_cycles / min(tiling.pixels, 8))
@@ -64,11 +68,8 @@ def best_tiling(target: Target, pixels: int, channels: int, depth: int, vectors:
     tilings = _tilings(target, channels, vectors)
     usual, best = tilings[0], min(tilings, key=lambda tiling: tiling.cycles(pixels))
     saving = usual.cycles(pixels) - best.cycles(pixels)
-    return (
-        best
-        if saving * depth > _WORTH_A_TILE and saving > 0.02 * usual.cycles(pixels) and pixels < 256
-        else usual
-    )
+    worthwhile = saving * depth > _WORTH_A_TILE and saving > 0.02 * usual.cycles(pixels) and pixels < 256
+    return best if worthwhile else usual
 
 
 class ConvShape(NamedTuple):
@@ -92,10 +93,8 @@ def skipping_ratio(target: Target, conv: ConvShape, density: float) -> float:
 
 
 def direct_cycles(target: Target, conv: ConvShape, rate: float, ratio: float, element: Element) -> float:
-    depth, pixels = (
-        conv.inputs * math.prod(conv.window.kernel) * conv.groups // element.pack,
-        conv.height * conv.width,
-    )
+    depth = conv.inputs * math.prod(conv.window.kernel) * conv.groups // element.pack
+    pixels = conv.height * conv.width
     multiplying = depth * best_tiling(target, pixels, conv.outputs, depth).cycles(pixels)
     return _overlapped(multiplying * ratio, 4 * depth * conv.outputs / rate)
 
@@ -139,20 +138,13 @@ def winograd_cost(
     tiles = math.ceil(conv.height / down.outputs) * math.ceil(conv.width / across.outputs)
     points, phases = down.size * across.size, math.prod(conv.window.strides)
     depth = conv.inputs * phases * conv.groups // element.pack
-    multiplying = (
-        points
-        * (depth + 3 * conv.groups)
-        * best_tiling(target, tiles, conv.outputs, points * depth).cycles(tiles)
-    )
+    tiling = best_tiling(target, tiles, conv.outputs, points * depth)
+    multiplying = points * (depth + 3 * conv.groups) * tiling.cycles(tiles)  # 3 steps' worth of stores.
     vectors = phases * math.ceil(conv.inputs * conv.groups / target.lanes)
     vectors += conv.groups * math.ceil(conv.outputs / target.lanes)
     transforming = tiles * (vectors * points * (down.size + across.size) * 0.21 + 40)
-    return WinogradChoice(
-        down,
-        across,
-        element,
-        _overlapped(multiplying, 4 * points * depth * conv.outputs / rate) + transforming,
-    )
+    streaming = 4 * points * depth * conv.outputs / rate
+    return WinogradChoice(down, across, element, _overlapped(multiplying, streaming) + transforming)
 
 
 def _overlapped(computing: float, streaming: float) -> float:

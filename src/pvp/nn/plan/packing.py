@@ -28,9 +28,8 @@ def _panels(packed: Array, weight: Array, blocks: Blocks) -> Iterator[tuple[Arra
 def _interleave(panel: Array, rows: Array, element: Element) -> None:
     """Rows (run, value, column) into a panel of words, each with several neighbours from one run."""
     runs, _, columns = rows.shape
-    words = panel.view(np.int8 if element is BYTE else element.dtype).reshape(
-        runs, -1, panel.shape[-1], element.pack
-    )
+    stored = np.dtype(np.int8) if element is BYTE else element.dtype
+    words = panel.view(stored).reshape(runs, -1, panel.shape[-1], element.pack)
     for i in range(element.pack):
         every = rows[:, i :: element.pack]
         words[:, : every.shape[1], :columns, i] = every
@@ -57,13 +56,11 @@ def pack_winograd(
     """A matrix for each point, whose rows go by phase of the stride and input channel."""
     _, inputs, rows, columns = weight.shape
     matrix = np.kron(down.weight_matrix(), across.weight_matrix()).astype(np.float32)
-    packed = store.zeros(
-        (len(matrix), blocks.groups * blocks.padded_channels, math.prod(strides) * inputs // element.pack)
-    )
+    depth = math.prod(strides) * inputs // element.pack
+    packed = store.zeros((len(matrix), blocks.groups * blocks.padded_channels, depth))
     for panels, part in _panels(packed, weight, blocks):
-        taps = np.zeros(
-            (down.taps * strides[0], across.taps * strides[1], inputs, panels.shape[2]), np.float32
-        )
+        shape = down.taps * strides[0], across.taps * strides[1], inputs, panels.shape[2]
+        taps = np.zeros(shape, np.float32)
         taps[:rows, :columns, :, : len(part)] = part.transpose(2, 3, 1, 0)
         phased = taps.reshape(down.taps, strides[0], across.taps, -1).swapaxes(1, 2)
         transformed = matrix @ phased.reshape(down.taps * across.taps, -1)

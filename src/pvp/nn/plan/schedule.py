@@ -23,11 +23,10 @@ def schedule(jobs: Sequence[Job | NumpyStep], target: Target, threads: int) -> l
     steps: list[Phase | NumpyStep] = []
     for batch, group in groupby(jobs, scheduler.batch_to_split):
         run = list(group)
-        steps += (
-            scheduler.image_by_image(cast(list[ImageJob], run), batch)
-            if batch > 1
-            else scheduler.in_order(run)
-        )
+        if batch > 1:
+            steps += scheduler.image_by_image(cast(list[ImageJob], run), batch)
+        else:
+            steps += scheduler.in_order(run)
     return steps
 
 

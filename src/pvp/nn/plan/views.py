@@ -78,6 +78,10 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def distinct_elements(self) -> int:
+        return math.prod(size for size, stride in zip(self.shape, self.strides) if stride)
+
+    @property
     def element(self) -> Element:
         return ELEMENTS[self.dtype]
 
@@ -87,9 +91,8 @@ class View(NamedTuple):
 
     def order(self) -> list[int]:
         """The axes from the outermost. Those that do not move come first."""
-        return sorted(
-            range(len(self.shape)), key=lambda i: -((self.moves(i) and abs(self.strides[i])) or math.inf)
-        )
+        distances = [abs(stride) if self.moves(i) else math.inf for i, stride in enumerate(self.strides)]
+        return sorted(range(len(distances)), key=lambda axis: -distances[axis])
 
     def moves(self, axis: int) -> bool:
         return self.shape[axis] > 1 and self.strides[axis] != 0

@@ -7,13 +7,17 @@ from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from pvp.nn.codegen.targets import Target
 from pvp.nn.formula import Formula
 from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.epilogue import Epilogue, Operand
-from pvp.nn.ops import Window
+from pvp.nn.kernels.source import Source
+from pvp.nn.ops import Array, Window
+from pvp.nn.plan.costs import ConvShape
 from pvp.nn.plan.steps import Arguments, Label, Task
-from pvp.nn.plan.views import Buffer, View
+from pvp.nn.plan.views import Address, Buffer, View, constant
 from pvp.nn.weights import WeightStore
 
 POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
@@ -104,17 +108,28 @@ class Results:
         return {name: view.at(*corner) for name, view in views.items()}
 
 
+class Convolution(NamedTuple):
+    source: View
+    window: Window
+    results: Results
+    weight: Array
+    fill: int = 0  # What pads a source of bytes.
+
+    @property
+    def shape(self) -> ConvShape:
+        (outputs, inputs, _, _), (_, height, width, _) = self.weight.shape, self.results.out.shape
+        groups = self.source.shape[3] // inputs
+        return ConvShape(self.window, inputs, outputs // groups, groups, height, width)
+
+
 def pixel_stride(view: View) -> int | None:
     """The spacing of the pixels, if it is even. Where only that between images is not, the one within."""
     images, rows, columns, channels = view.shape
     if rows * columns == 1:
-        return (
-            view.strides[0]
-            if images > 1
-            else channels
-            if view.moves(3) and view.buffer.contents is None
-            else 0
-        )
+        if images > 1:
+            return view.strides[0]
+        # What a batch would have, so that one kernel serves both.
+        return channels if view.moves(3) and view.buffer.contents is None else 0
     stride = view.strides[2] if columns > 1 else view.strides[1]
     return stride if rows == 1 or view.strides[1] == stride * columns else None
 
@@ -156,6 +171,13 @@ class ImageJob(Job):
     def source_rows(self, rows: range) -> range:
         reach, height = self.reach(rows), self.source.shape[1]
         return range(min(max(reach.start, 0), height), max(min(reach.stop, height), 0))
+
+    def as_source(self) -> Source:
+        return Source(self.source.shape[3], self.source.strides[2], self.source.element)
+
+    @staticmethod
+    def padding_row(source: Source, pixels: int, fill: float) -> Address:
+        return constant(np.full(pixels * source.pixel_stride + source.channels, fill, source.element.dtype))
 
     def window_arguments(self, part: Part) -> Arguments:
         """For kernels that do their own padding. They see only the source rows that the part needs."""

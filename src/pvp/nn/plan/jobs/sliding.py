@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from pvp.nn.codegen.targets import Target
-from pvp.nn.kernels.elements import BF16, BYTE, FP32
+from pvp.nn.formula import Formula
+from pvp.nn.kernels.elements import BF16, BYTE, FP32, Element
 from pvp.nn.kernels.resample import Resample
-from pvp.nn.kernels.sliding import Sliding
+from pvp.nn.kernels.sliding import Combine, Sliding
 from pvp.nn.ops import Array, Window
 from pvp.nn.plan.jobs.base import POINTWISE, Context, ImageJob, Part, Results, Share
 from pvp.nn.plan.packing import pack_depthwise
@@ -19,7 +21,8 @@ from pvp.nn.plan.views import View, constant
 
 # Operations in one tile, beyond which unrolled code stops fitting the instruction cache.
 _MOST_UNROLLED = 512
-_LOWEST = {FP32: np.finfo(np.float32).min, BF16: -np.inf, BYTE: 0}
+_POLYNOMIALS = {"exp", "log", "erf", "tanh", "sigmoid", "sigmoid_times", "softplus"}
+_LOWEST: dict[Element, float] = {FP32: float(np.finfo(np.float32).min), BF16: -np.inf, BYTE: 0}
 
 
 class SlidingJob(ImageJob):
@@ -35,21 +38,14 @@ class SlidingJob(ImageJob):
     ) -> None:
         super().__init__(source, window, results)
         target, taps, (_, height, width, channels) = context.target, math.prod(window.kernel), self.out.shape
-        self.kernel = Sliding(
-            weights if isinstance(weights, str) else "weighted",
-            channels,
-            source.strides[2],
-            source.element,
-            window.kernel,
-            window.strides,
-            window.dilations,
-            window.pads[1],
-            _tile(target, window, height, width),
-            results.epilogue(),
-        )
+        combine: Combine = weights if isinstance(weights, str) else "weighted"
+        tile = _tile(target, window, height, width, results.formula)
+        across = replace(window, pads=((0, 0), window.pads[1]))  # Rows are padded at run time.
+        self.kernel = Sliding(combine, self.as_source(), across, tile, results.epilogue())
         neutral = _LOWEST[source.element] if self.kernel.combine == "max" else fill
-        row = np.full(self.kernel.span(1) * source.strides[2] + channels, neutral, source.dtype)
-        self._constants: Arguments = {"neutral": constant(row)}
+        self._constants = Arguments(
+            padding=self.padding_row(self.kernel.source, self.kernel.span(1), neutral)
+        )
         if not isinstance(weights, str):
             packed = context.store.derive(pack_depthwise, weights, target.lanes)
             self._constants["weights"], self.weight_bytes = constant(packed, "packed"), packed.nbytes
@@ -61,12 +57,14 @@ class SlidingJob(ImageJob):
         return [Call(self.kernel, self.window_arguments(part) | self._constants)]
 
 
-def _tile(target: Target, window: Window, height: int, width: int) -> tuple[int, int]:
+def _tile(target: Target, window: Window, height: int, width: int, formula: Formula) -> tuple[int, int]:
     """Two rows pay when they share inputs. The weights of two kernel rows need registers too."""
-    taps, overlap = (
-        math.prod(window.kernel),
-        window.dilations[0] == 1 and window.kernel[0] > window.strides[0] + 1,
-    )
+    taps = math.prod(window.kernel)
+    overlap = window.dilations[0] == 1 and window.kernel[0] > window.strides[0] + 1
+    # NEON takes no operand from memory, so a large window and a polynomial's constants crowd out the sums.
+    crowded = target.by_element and any(step.function in _POLYNOMIALS for step in formula.steps)
+    if crowded or (target.by_element and taps > 9):
+        overlap, width = False, min(width, 4) if crowded else width
     rows = 2 if overlap and height > 1 and 2 * taps <= _MOST_UNROLLED else 1
     room = min((target.registers - 2 - rows * window.kernel[1]) // rows, _MOST_UNROLLED // taps // rows)
     fitting = [n for n in (7, 5, 4, 2, 1) if n <= max(min(room, width), 1)]
@@ -92,10 +90,8 @@ class ResampleJob(ImageJob):
             "column_weights": constant(columns[1]),
         }
         self._row_tables = View.of_array(rows[0] * source.strides[1]), View.of_array(rows[1])
-        self.label, self.cycles = (
-            Label(layer, "resample"),
-            self.out.size * (math.prod(taps) + 2) / min(source.shape[3], 16),
-        )
+        self.label = Label(layer, "resample")
+        self.cycles = self.out.size * (math.prod(taps) + 2) / min(source.shape[3], 16)
 
     def reach(self, rows: range) -> range:
         read = self._row_indices[rows.start : rows.stop]

@@ -21,9 +21,8 @@ def work_memory(after: Address, size: int) -> Address:
 def stage(job: ImageJob, part: Part, columns: int, fill: int = 0) -> tuple[View, Task]:
     """What `part` reads, as rows of `columns` adjacent pixels with the padding written out."""
     reach, rows, (_, _, width, channels) = job.reach(part.rows), job.source_rows(part.rows), job.source.shape
-    staged = View.fresh(
-        "work", TensorType((len(part.images), len(reach), columns, channels), job.source.dtype)
-    )
+    shape = len(part.images), len(reach), columns, channels
+    staged = View.fresh("work", TensorType(shape, job.source.dtype))
     staged.buffer.size += 4  # A tile reads whole words.
     top, left = rows.start - reach.start, job.window.pads[1][0]
     kept, task = range(min(width, columns - left)), Task()

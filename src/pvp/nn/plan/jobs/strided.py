@@ -45,9 +45,7 @@ class LoopJob(Job):
                 return [] if share.number else self.task(Share())
             # The outermost loop that divides fairly, so that a thread keeps to the rows it has cached.
             fair = (
-                i
-                for i, loop in enumerate(loops)
-                if loop.size % share.total == 0 or loop.size > 6 * share.total
+                i for i, (size, _) in enumerate(loops) if size % share.total == 0 or size > 6 * share.total
             )
             cut = next(fair, max(range(len(loops)), key=lambda i: loops[i].size))
             if not (kept := share.of(range(loops[cut].size), 16 if cut >= len(self.outer) else 1)):
@@ -115,6 +113,5 @@ def reduction_job(layer: str, kind: str, out: View, source: View) -> LoopJob | N
         return None
     inner = {} if adjacent else {"length": outer.pop()}
     arguments, cycles = {"count": count, "step": step}, source.size / 8 + 8 * out.size * adjacent
-    return LoopJob(
-        Reduction(kind, adjacent), [out, source], outer, inner, arguments, Label(layer, kind), cycles
-    )
+    kernel, label = Reduction(kind, adjacent), Label(layer, kind)
+    return LoopJob(kernel, [out, source], outer, inner, arguments, label, cycles)

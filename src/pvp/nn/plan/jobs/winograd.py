@@ -5,63 +5,46 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import numpy as np
-
+from pvp.nn.kernels.source import Source
 from pvp.nn.kernels.tile import Blocks
 from pvp.nn.kernels.winograd import Winograd
-from pvp.nn.ops import Array
-from pvp.nn.plan import costs
-from pvp.nn.plan.jobs.base import Context, ImageJob, Part, Results, Share
+from pvp.nn.plan.costs import WinogradChoice, best_tiling
+from pvp.nn.plan.jobs.base import Context, Convolution, ImageJob, Part, Share
 from pvp.nn.plan.jobs.staging import stage, work_memory
 from pvp.nn.plan.packing import pack_winograd
 from pvp.nn.plan.steps import Arguments, Call, Task
-from pvp.nn.plan.views import Address, Buffer, View, constant
+from pvp.nn.plan.views import Address, Buffer, constant
 
 
 class WinogradJob(ImageJob):
-    def __init__(
-        self,
-        context: Context,
-        source: View,
-        results: Results,
-        weight: Array,
-        conv: costs.ConvShape,
-        choice: costs.WinogradChoice,
-    ) -> None:
-        super().__init__(source, conv.window, results)
-        target, (down, across, element, _), channels = context.target, choice, source.shape[3]
-        strides, points = (conv.window.strides[0], conv.window.strides[1]), down.size * across.size
-        self.row_multiple, self._tiles_across = down.outputs, math.ceil(conv.width / across.outputs)
-        tiles, depth = self._tile_count(self.whole), conv.inputs * math.prod(strides)
+    def __init__(self, context: Context, conv: Convolution, choice: WinogradChoice) -> None:
+        super().__init__(conv.source, conv.window, conv.results)
+        target, shape, (down, across, element, _) = context.target, conv.shape, choice
+        self.row_multiple, self._tiles_across = down.outputs, math.ceil(shape.width / across.outputs)
+        tiles, strides = self._tile_count(self.whole), (conv.window.strides[0], conv.window.strides[1])
+        steps = down.size * across.size * conv.source.shape[3] * math.prod(strides) // element.pack
         # How weights round in their transform depends on their blocks, so the batch must not change those.
-        steps = points * depth * conv.groups // element.pack
-        vectors = costs.best_tiling(target, tiles // len(self.whole.images), conv.outputs, steps).vectors
-        tiling = costs.best_tiling(target, tiles, conv.outputs, steps, vectors)
-        blocks = Blocks(conv.outputs, tiling.vectors, target.lanes, conv.groups)
-        packed = context.store.derive(pack_winograd, weight, blocks, down, across, strides, element)
+        vectors = best_tiling(target, tiles // len(self.whole.images), shape.outputs, steps).vectors
+        pixels = best_tiling(target, tiles, shape.outputs, steps, vectors).pixels
+        blocks = Blocks(shape.outputs, vectors, target.lanes, shape.groups)
+        packed = context.store.derive(pack_winograd, conv.weight, blocks, down, across, strides, element)
         self._weights, self.weight_bytes = constant(packed, "packed"), packed.nbytes
-        self._staged, spacing = not source.is_dense_along(3), source.strides[2]
+
+        source, self._staged = self.as_source(), not conv.source.is_dense_along(3)
         if self._staged:  # Then the pixels of one stride are adjacent, and read as one wider pixel.
-            strides, spacing = (strides[0], 1), (channels := channels * strides[1])
-        self._zeros = constant(np.zeros(across.size * strides[1] * spacing + channels, np.float32))
+            wide = source.channels * strides[1]
+            source, strides = Source(wide, wide, source.element), (strides[0], 1)
+        self._zeros = self.padding_row(source, across.size * strides[1], 0)
         self.kernel = Winograd(
-            down,
-            across,
-            strides,
-            channels,
-            spacing,
-            source.element,
-            element,
-            blocks,
-            tiling.pixels,
-            results.epilogue(),
+            down, across, strides, source, element, blocks, pixels, conv.results.epilogue()
         )
+
         tile_bytes = 4 * self.kernel.tile_stride
         if packed.nbytes <= target.l2_bytes * 5 // 8 and (tiles > 32 or context.weights_stay_cached):
             self._band = max(target.l2_bytes // 16 // tile_bytes, 1)  # A short one, beside the weights in L2.
         else:  # The weights stream past each band, which must be long enough to hide that.
             self._band = max(target.l2_bytes // 2 // tile_bytes, 96 if packed.nbytes > 8 << 20 else 24)
-            lines = blocks.prefetch_lines(math.ceil(min(tiles, self._band) / tiling.pixels))
+            lines = blocks.prefetch_lines(math.ceil(min(tiles, self._band) / pixels))
             self.kernel = replace(self.kernel, prefetch_lines=lines)
 
     def _tile_count(self, part: Part) -> int:
@@ -109,20 +92,16 @@ class WinogradJob(ImageJob):
         groups = math.ceil(len(tiles) / kernel.tile_pixels) or 1
         passes = math.ceil(groups / max(round(groups * kernel.tile_pixels / self._band), 1))
         products = work_memory(x, 4 * passes * kernel.tile_pixels * kernel.tile_stride)
-        window.update(
-            products=products, transformed=Address(products.buffer, products.offset + 4 * kernel.slot)
-        )
+        transformed = Address(products.buffer, products.offset + 4 * kernel.slot)
+        window.update(products=products, transformed=transformed)
         return Call(kernel, window | self._arguments(part, tiles, passes))
 
     def _arguments(self, part: Part, tiles: range, passes: int) -> Arguments:
         kernel, band = self.kernel, passes * self.kernel.tile_pixels
         arguments: Arguments = {"first_tile": tiles.start, "last_tile": tiles.stop, "band": band}
-        arguments.update(
-            tiles_down=math.ceil(len(part.rows) / self.row_multiple), tiles_across=self._tiles_across
-        )
-        arguments.update(
-            zeros=self._zeros, weights=self._weights, prefetch_step=kernel.blocks.prefetch_step(passes)
-        )
+        arguments.update(tiles_down=math.ceil(len(part.rows) / self.row_multiple))
+        arguments.update(tiles_across=self._tiles_across)
+        arguments.update(weights=self._weights, prefetch_step=kernel.blocks.prefetch_step(passes))
         arguments.update(first_input=0, last_input=band, first_point=0, last_point=kernel.points)
-        arguments.update(first_output=0, last_output=band)
+        arguments.update(first_output=0, last_output=band, padding=self._zeros)
         return arguments
