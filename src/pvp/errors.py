@@ -1,11 +1,17 @@
 """What pipelines and the engine share in reporting a user's mistake."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_LOGIN = re.compile(r"""(?<=[/"'])[^\s/:@"']{0,200}:(?!//)[^\s"]{1,200}@""")
 
 
 class PvpError(Exception):
     """A fault in what the user gave us. Its message is the whole report: commands print no traceback."""
+
+    def __str__(self) -> str:
+        return _LOGIN.sub("***@", super().__str__())  # It may quote a URL, however mistyped.
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

@@ -138,6 +138,8 @@ def to_plain(value: Any, kind: DataType, item: Item, files: OutputFolder | None,
         return files.save_array(folder, item, value, image=is_image)
     if isinstance(value, np.ndarray | np.generic):
         return to_plain(value.tolist(), JSON, item, files, folder)
+    if isinstance(value, Item):
+        value = value[:-1]  # Not its stamp, which can hold a password.
     if isinstance(value, Detections):
         return to_plain(value.rows(), JSON, item, files, folder)
     if isinstance(value, Mapping):

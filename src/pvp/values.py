@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pvp.video.frames import Stamp
 
 Image: TypeAlias = Annotated[NDArray[Any], "image"]
 """H×W×C in BGR order, or H×W for grey. Read-only to the node that receives it."""
@@ -46,8 +49,12 @@ class Item(NamedTuple):
     """The same below its source's folder. Files written for the item are named after it."""
     element: tuple[int, ...] = ()
     """The position in each list that a `for_each` is mapping over, outermost first."""
+    stamp: Stamp | None = None
+    """For a frame of a video: its exact timestamp, and its source's colour tags and sound."""
 
     def __str__(self) -> str:
+        if self.time is not None:
+            return f"frame {self.index} of {self.path}"
         return self.path or f"item {self.index}"
 
 

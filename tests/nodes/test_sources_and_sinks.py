@@ -64,7 +64,7 @@ def test_a_lone_image_repeats_and_the_folder_names_the_item():
     [
         ("fotos", 'Did you mean "photos"?'),
         ("photos/*.jpg", "nothing to read"),
-        ("rtsp://me:secret@cam", "URL"),
+        ("rtsp://me:secret@cam", "fill the disk"),
     ],
 )
 def test_a_source_with_nothing_in_it_is_a_problem(where, message):

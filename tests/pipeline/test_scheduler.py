@@ -1,6 +1,7 @@
 """Random graphs, driven through the scheduler in random orders of events, against a plain interpreter."""
 
 import random
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from pvp import SKIP, Context, Item
 from pvp.datatypes import ANY
 from pvp.pipeline.chains import compile_chain, tap_runner
-from pvp.pipeline.graph import End, Feed, Node, look_ahead
+from pvp.pipeline.for_each import mapped
+from pvp.pipeline.graph import End, Feed, Graph, Node, Source, inlined, look_ahead
 from pvp.pipeline.instances import Instances
 from pvp.pipeline.plan import make_plan
 from pvp.pipeline.scheduler import Lane, Scheduler
@@ -37,7 +39,10 @@ def random_node(rng, number, count, timed):
             feeds.append(Feed(origin, window=tuple(sorted(rng.choices(range(-3, 3), k=2)))))
         else:
             feeds.append(Feed(origin, previous=way == "previous", initial=rng.choice([7, SKIP])))
-    mode = rng.choice([Mode.PARALLEL, Mode.PARALLEL, Mode.ORDERED, Mode.STATEFUL])
+    if feeds[0].window and rng.random() < 0.7:
+        mode, each = rng.choice([Mode.PARALLEL, Mode.ORDERED]), ("in0",)
+    else:
+        mode, each = rng.choice([Mode.PARALLEL, Mode.PARALLEL, Mode.ORDERED, Mode.STATEFUL]), ()
 
     def open_node(params, context):
         history = []
@@ -55,7 +60,19 @@ def random_node(rng, number, count, timed):
 
     ports = tuple(Port(f"in{at}", ANY, optional=rng.random() < 0.5) for at in range(len(feeds)))
     kind = NodeType("random", ports, (Port("out", ANY),), (), mode, open_node)
-    return Node(str(number), kind, tuple((feed,) for feed in feeds), batch=rng.choice([1, 1, 3]))
+    fed = tuple((feed,) for feed in feeds)
+    return Node(str(number), kind, fed, batch=rng.choice([1, 1, 3]), for_each=each)
+
+
+def built(rng, node):
+    """The node as the checker hands it on: inside up to two subgraphs, and mapped if it says so."""
+    made = replace(node, for_each=())
+    for _ in range(rng.choice([0, 0, 1, 2])):
+        sources = tuple(Source(End(port.name, port.name), ANY) for port in node.type.inputs)
+        inner = replace(made, feeds=tuple((Feed(source.end),) for source in sources))
+        body = Graph("", sources, inlined([inner]), {"out": inner.ends[0]})
+        made = Node(node.name, node.type, node.feeds, body=body)
+    return replace(mapped(made, node.for_each), feeds=((), *node.feeds)) if node.for_each else made
 
 
 def interpret(nodes, values):
@@ -81,24 +98,36 @@ def interpret(nodes, values):
         inputs = [fed(feed, index) for feed in node.all_feeds]
         if FAILED in inputs:
             return FAILED, state
+        if not node.for_each:
+            return called(node, state, inputs)
         if any(value is SKIP and not port.optional for value, port in zip(inputs, node.type.inputs)):
             return SKIP, state
-        value = compute(number, state, tuple(None if value is SKIP else value for value in inputs))
+        answers = [called(node, (), [element, *inputs[1:]])[0] for element in inputs[0]]
+        return FAILED if FAILED in answers else answers, state
+
+    def called(node, state, inputs):
+        if any(value is SKIP and not port.optional for value, port in zip(inputs, node.type.inputs)):
+            return SKIP, state
+        value = compute(int(node.name), state, tuple(None if value is SKIP else value for value in inputs))
         return value, (value,)
 
     return [[output(number + 1, index)[0] for number in range(len(nodes))] for index in range(len(values))]
 
 
 def drive(rng, nodes, streams):
-    plan = make_plan({end(0): ANY}, nodes, [node.ends[0] for node in nodes])
+    """Some streams are live: what comes while they are full is dropped, and taken out of `streams`."""
+    ends = [node.ends[0] for node in nodes]
+    nodes = inlined([built(rng, node) for node in nodes])
+    plan = make_plan({end(0): ANY}, nodes, ends)
     limit = plan.look_ahead + rng.choice([1, 1, 2, 8])
     scheduler = Scheduler(plan, workers=2, max_in_flight=limit)
     shared = Instances([node for node in nodes if not node.opens_per_stream], Context())
-    waiting, runners, committed = {}, {}, {}
+    waiting, runners, committed, live = {}, {}, {}, {}
     for values in streams:
         lane = Lane()
         instances = shared | Instances([node for node in nodes if node.opens_per_stream], Context())
-        waiting[lane] = [[Item("", at), x, *[None] * (plan.width - 2)] for at, x in enumerate(values)]
+        waiting[lane], live[lane] = values.copy(), (rng.random() < 0.3, values)
+        values.clear()
         committed[lane] = []
         runners[lane] = [
             tap_runner(chain, lane.row_at)
@@ -112,11 +141,18 @@ def drive(rng, nodes, streams):
         events += [("finish", task) for task in running]
         events += [("take", None)] * bool(scheduler.ready) + [("commit", None)] * bool(scheduler.completed)
         assert events, "deadlock"
+        events += [
+            ("drop", lane) for lane in waiting if live[lane][0] and waiting[lane] and lane.in_flight >= limit
+        ]
         event, subject = rng.choice(events)
         scheduler.regroup(rng.randint(1, 4))
         if event == "read" and waiting[subject]:
-            scheduler.admit(subject, waiting[subject].pop(0))
+            taken = live[subject][1]
+            taken.append(waiting[subject].pop(0))
+            scheduler.admit(subject, [Item("", len(taken) - 1), taken[-1], *[None] * (plan.width - 2)])
             assert len(subject.parcels) <= limit + 3 and subject.in_flight <= limit
+        elif event == "drop":
+            waiting[subject].pop(0)
         elif event == "read":
             scheduler.end(subject)
         elif event == "take" and (task := scheduler.take()):
@@ -133,7 +169,7 @@ def drive(rng, nodes, streams):
             committed[done.lane] += done.rows
             scheduler.commit(done)
     assert not running and not scheduler.ready and not scheduler.completed
-    slots = [plan.slots[node.ends[0]] for node in nodes]
+    slots = [plan.slots[one] for one in ends]
     return [
         [[FAILED if isinstance(row[slot], Failure) else row[slot] for slot in slots] for row in rows]
         for rows in committed.values()

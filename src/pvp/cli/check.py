@@ -9,6 +9,7 @@ from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, reserve_std
 
 if TYPE_CHECKING:
     from pvp.pipeline.graph import Feed, Node
+    from pvp.pipeline.streams import Stream
 
 
 def check(config: ConfigArgument, settings: SetOption = None) -> None:
@@ -20,10 +21,14 @@ def check(config: ConfigArgument, settings: SetOption = None) -> None:
     lines = [f"{source.end}: source of {source.type}" for source in graph.sources]
     lines += _describe(graph.nodes)
     lines.append(f"Results: {', '.join(graph.results) or 'none'}")
-    lines += [
-        f'Stream "{stream.name}": {stream.length} item{"s" * (stream.length != 1)}' for stream in streams
-    ]
+    lines += [f'Stream "{stream.name}": {_extent(stream)}' for stream in streams]
     print("\n".join(lines), file=stdout)
+
+
+def _extent(stream: Stream) -> str:
+    if stream.length is None:
+        return "live" if stream.live else "a video"
+    return f"{stream.length} item{'s' * (stream.length != 1)}"
 
 
 def _describe(nodes: Sequence[Node]) -> Iterator[str]:

@@ -38,6 +38,7 @@ _HOMES = {
     "redact": ("drawing", "redact"),
     "draw": ("drawing", "draw"),
     "write_images": ("sinks", "WriteImages"),
+    "write_video": ("video", "WriteVideo"),
     "write_jsonl": ("sinks", "WriteJsonl"),
 }
 

@@ -1,13 +1,15 @@
-"""Sources that read files: one file, a folder, a glob or a list file."""
+"""Sources of images and tensors: a file, folder, glob, list file, video, stream URL or camera."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import count
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -15,39 +17,26 @@ import numpy as np
 
 from pvp.datatypes import IMAGE, TENSOR, DataType
 from pvp.errors import PvpError
+from pvp.nodes.tracks import Track
 from pvp.outputs import EARLIER_RUN
 from pvp.paths import existing, expand, read_text
+from pvp.video import addresses
+from pvp.video.addresses import Reading
 
 FILE_TYPES = (IMAGE, TENSOR)
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
-@dataclass(frozen=True)
-class Track:
-    """What one source gives to one stream."""
-
-    name: str
-    entries: Iterable[Any]
-    """One for each item. The stream's reader thread takes them in order, and may block doing so."""
-    load: Callable[[Any], Any]
-    """Makes an entry's value. Workers call it for many entries at once, and an error fails only that item."""
-    length: int | None = None
-    repeats: bool = False
-    """Whether its one entry serves every item."""
-    locate: Callable[[Any], tuple[float | None, str, str]] | None = None
-    """An entry's time, path and relative path, for its Item."""
-    files: Callable[[], Iterable[Path]] = tuple
-
-
-def file_tracks(written: Any, folder: Path, kind: DataType, *, unchanged: bool) -> list[Track]:
-    """One track, or several for a list or a name-to-source map."""
+def file_tracks(written: Any, folder: Path, kind: DataType, how: Reading) -> list[Track]:
+    """A track for each video, and one for the other files of each folder, glob or list file."""
     read: Callable[[Path], Any]
     if kind == IMAGE:
         from pvp.imagefiles import READABLE, read_image
 
-        suffixes, read = READABLE, partial(read_image, unchanged=unchanged)
+        choices = [addresses.SUFFIXES] if how.only_videos else [READABLE, addresses.SUFFIXES]
+        read = partial(read_image, unchanged=how.unchanged)
     else:
-        suffixes, read = frozenset({".npy"}), partial(np.load, allow_pickle=False)
+        choices, read = [frozenset({".npy"})], partial(np.load, allow_pickle=False)
     if isinstance(written, Mapping):
         named = list(written.items())
     else:
@@ -55,14 +44,24 @@ def file_tracks(written: Any, folder: Path, kind: DataType, *, unchanged: bool) 
     if not named:
         raise PvpError("Its list of sources is empty. Name at least one.")
     tracks: dict[str, Track] = {}
+    any_answered = threading.Event()
     for name, text in named:
-        listing = _list(text, folder, suffixes)
-        name = wanted = str(name or listing.name)
-        for number in range(2, len(tracks) + 2):
-            if name not in tracks:
-                break
-            name = f"{wanted}-{number}"
-        tracks[name] = _track(name, listing, read)
+        listing = _list(str(text) if type(text) is int else text, folder, choices)
+        stills, found = [], []
+        for entry in listing.paths:
+            if kind == IMAGE and (how.only_videos or addresses.is_video(entry) or listing.is_remote(entry)):
+                found.append(_video_track(listing, entry, how, any_answered))
+            elif listing.is_remote(entry):
+                raise PvpError('Its source is a URL or a camera, which needs "type": "image".')
+            else:
+                stills.append(entry)
+        if stills:
+            found.insert(0, _track(replace(listing, paths=stills), read))
+        for track in found:
+            wanted = track.name if name is None else f"{name}/{track.name}" if found[1:] else str(name)
+            candidates = (f"{wanted}-{number}" if number > 1 else wanted for number in count(1))
+            unique = next(candidate for candidate in candidates if candidate not in tracks)
+            tracks[unique] = replace(track, name=unique)
     return list(tracks.values())
 
 
@@ -74,32 +73,63 @@ class _Listing:
     lone: bool = False
     list_file: Path | None = None
 
+    def is_remote(self, entry: str) -> bool:
+        return addresses.is_remote(entry) and not (entry.isdigit() and (self.root / entry).exists())
 
-def _track(name: str, listing: _Listing, read: Callable[[Path], Any]) -> Track:
+
+def _track(listing: _Listing, read: Callable[[Path], Any]) -> Track:
     root = listing.root.absolute()
 
     def load(entry: str) -> Any:
         return read(root / entry)
 
-    def locate(entry: str) -> tuple[None, str, str]:
-        path = PurePath(entry)
-        below = [part for part in path.parts[bool(path.anchor) :] if part != ".."]
-        return None, str(listing.root / path), "/".join(below)
+    def locate(entry: str) -> tuple[None, str, str, None]:
+        return None, str(listing.root / entry), _below(entry), None
 
     def files() -> Iterator[Path]:
         yield from (root / entry for entry in listing.paths)
         yield from filter(None, [listing.list_file])
 
     loader = cache(load) if listing.lone else load
-    return Track(name, listing.paths, loader, len(listing.paths), listing.lone, locate, files)
+    return Track(listing.name, listing.paths, loader, len(listing.paths), listing.lone, locate, files)
 
 
-def _list(written: Any, folder: Path, suffixes: frozenset[str]) -> _Listing:
+def _video_track(listing: _Listing, entry: str, how: Reading, any_answered: threading.Event) -> Track:
+    from pvp.video.frames import Frame
+    from pvp.video.live import Broadcast
+    from pvp.video.reading import read
+
+    files = [listing.list_file] if listing.list_file else []
+    if listing.is_remote(entry):
+        address = addresses.of_remote(entry).with_options(how.options, how.timeout)
+        relative = f"{address.name}.mp4"
+    else:
+        address = replace(addresses.of_file(listing.root / entry), options=how.options)
+        relative = _below(entry)
+        files.append(listing.root.absolute() / entry)
+    return Track(
+        str(PurePath(relative).with_suffix("")),
+        (),
+        partial(Frame.image, unchanged=how.unchanged),
+        locate=lambda frame: (frame.time, address.shown, relative, frame.stamp),
+        files=lambda: files,
+        decode=None if address.live else partial(read, address),
+        live=Broadcast(address, any_answered, reconnect=how.reconnect) if address.live else None,
+    )
+
+
+def _below(entry: str) -> str:
+    path = PurePath(entry)
+    return "/".join(part for part in path.parts[bool(path.anchor) :] if part != "..")
+
+
+def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]]) -> _Listing:
+    """Of a folder or a glob, it takes the files that end in the first set of suffixes that any does."""
     if not isinstance(written, str | os.PathLike) or not str(written):
         raise PvpError(f"{written!r} will not do as a source. Name a file, a folder, a glob or a list file.")
     text = expand(written)
-    if re.match(r"\w{2,}://", text):  # Not echoed: it may hold a password.
-        raise PvpError("Its source is a URL. Name a file, a folder, a glob or a list file.")
+    if (remote := _Listing("", folder, [text.strip()])).is_remote(text.strip()):
+        return remote
     path = folder / text
     if path.is_dir():
         root, found = path, _walk(path)
@@ -111,12 +141,12 @@ def _list(written: Any, folder: Path, suffixes: frozenset[str]) -> _Listing:
         root = folder.joinpath(*parts[:fixed])
         matches = glob.iglob(str(PurePath(*parts[fixed:])), root_dir=root, recursive=True)  # noqa: PTH207
         found = (match for match in matches if not (root / match).is_dir())
-    found = (name for name in found if not EARLIER_RUN.search(name))  # Or "." would grow with every run.
-    paths = sorted((name for name in found if name[name.rfind(".") :].lower() in suffixes), key=natural_order)
-    if not paths:
-        kinds = ", ".join(sorted(suffixes))
-        raise PvpError(f'"{path}" has nothing to read. It needs files that end in one of {kinds}.')
-    return _Listing(root.resolve().name or "main", root, paths)
+    names = [name for name in found if not EARLIER_RUN.search(name)]  # Or "." would grow with every run.
+    for suffixes in choices:
+        if paths := [name for name in names if name[name.rfind(".") :].lower() in suffixes]:
+            return _Listing(root.resolve().name or "main", root, sorted(paths, key=natural_order))
+    kinds = ", ".join(sorted(choices[0])) + ", or videos" * (len(choices) > 1)
+    raise PvpError(f'"{path}" has nothing to read. It needs files that end in one of {kinds}.')
 
 
 def _list_file(path: Path) -> _Listing:

@@ -34,7 +34,7 @@ from pvp.pipeline.sealing import SCALARS, detached, sealer
 from pvp.plugins.contract import ITEM, RESULT, Instance, Mode
 from pvp.plugins.faults import frames_of, message_of
 from pvp.results import Failure, ItemError, Layout, Result
-from pvp.values import SKIP
+from pvp.values import SKIP, Item
 
 Row = list[Any]
 Runner = Callable[[Sequence[Row]], None]
@@ -56,13 +56,14 @@ def compile_chain(
         "Result": Result,
         "ndarray": np.ndarray,
         "absent": _absent,
+        "tell": _tell,
         "detached": detached,
         "NEEDS_NO_SEAL": _NEEDS_NO_SEAL,
     }
     processes = ", ".join(f"process{index}" for index in range(len(chain.steps)))
     body = [f"            {line}" for line in _body(chain, plan, names, several_streams)]
     source = [
-        f"def bind({processes}):",
+        f"def bind({processes}, told=[None] * {len(chain.steps)}):",
         "    def run(rows):",
         "        for row in rows:",
         *body,
@@ -74,7 +75,7 @@ def compile_chain(
     def make(instances: Sequence[Instance]) -> Runner:
         if chain.batch > 1 and instances[0].process_batch:
             return partial(_run_batches, bind, instances[0], chain.batch)
-        return bind(*(instance.process for instance in instances))
+        return bind(*(one.process for one in instances), [one.on_error for one in instances])
 
     return make
 
@@ -128,6 +129,8 @@ def _call(index: int, step: Step, plan: Plan, names: dict[str, Any], several_str
     call = f"process{index}({', '.join(arguments)})"
     yield f"if {' or '.join(stops) or False}:"
     yield f"    {' = '.join(outputs)} = absent({', '.join(inputs)})"
+    if kind.sink:
+        yield f"    tell(told[{index}], {outputs[0]}, row, fail{index})"
     yield "else:"
     yield "    try:"
     if len(kind.outputs) == 1 and (unusual := _unusual(outputs[0], kind.outputs[0].type.name, parallel)):
@@ -158,6 +161,14 @@ def _absent(*inputs: Any) -> Any:
         if type(value) is Failure:
             return value
     return SKIP
+
+
+def _tell(on_error: Callable[[Item], None] | None, absent: Any, row: Row, fail: Callable[..., Any]) -> None:
+    if on_error and type(absent) is Failure:
+        try:
+            on_error(row[0])
+        except BaseException as error:
+            fail(row, error)
 
 
 def _fail(step: Step, row: Row, error: BaseException) -> Failure:

@@ -21,10 +21,13 @@ from pvp.pipeline.schema import FunctionSpec, SourceSpec
 from pvp.pipeline.streams import tracks_of
 from pvp.pipeline.wiring import Wiring
 from pvp.plugins.contract import REQUIRED, Mode, NodeType, Param, Port
+from pvp.plugins.isolation import isolated
 from pvp.plugins.signatures import lone_name
 from pvp.values import SKIP
+from pvp.video.addresses import Reading
 
 MAX_SUBGRAPH_DEPTH = 16
+MAX_SUBGRAPH_USES = 1000  # A few small files that each use the next several times stand for millions of nodes.
 
 
 def check(config: Config, problems: Problems, within: tuple[Path, ...] = ()) -> Graph:
@@ -74,7 +77,9 @@ def _sources(spec: SourceSpec, config: Config, problems: Problems) -> list[Sourc
     for data, name, key in zip(spec.data, names, keys):
         given = overrides.get(key) or overrides.get(name)
         given = given or (None if data.source is SKIP else config.given(data.source))
-        sources.append(Source(End(spec.name, name), data.type, given, data.read == "unchanged"))
+        options = {option: str(value) for option, value in data.options.items()}
+        reading = Reading(data.read == "unchanged", data.only_videos, data.timeout, data.reconnect, options)
+        sources.append(Source(End(spec.name, name), data.type, given, reading))
         if given and data.type not in FILE_TYPES:  # Files are listed when a run starts.
             with problems.at(at_node(spec.name)):
                 tracks_of(sources[-1])

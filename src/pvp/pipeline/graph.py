@@ -11,6 +11,7 @@ from pvp.datatypes import DataType
 from pvp.pipeline.config import Given
 from pvp.plugins.contract import Instance, Mode, NodeType, Port
 from pvp.values import SKIP
+from pvp.video.addresses import Reading
 
 
 class End(NamedTuple):
@@ -69,8 +70,8 @@ class Source:
 
     end: End
     type: DataType
-    given: Given | None = None
-    unchanged: bool = False
+    given: Given | None = field(default=None, repr=False)  # It may hold a password.
+    reading: Reading = field(default_factory=Reading)
     of_subgraph: bool = False
 
 

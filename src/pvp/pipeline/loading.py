@@ -51,10 +51,10 @@ class Pipeline:
     graph: Graph
     warnings: tuple[Problem, ...] = ()
 
-    def streams(self, inputs: Mapping[str, Any] | None = None) -> list[Stream]:
-        """What a run would read now."""
+    def streams(self, inputs: Mapping[str, Any] | None = None, *, saves: bool = True) -> list[Stream]:
+        """What a run would read now. `saves` says whether it would write its results to files."""
         problems = Problems()
-        streams = make_streams(self.graph, inputs or {}, problems)
+        streams = make_streams(self.graph, inputs or {}, problems, saves=saves)
         problems.raise_any(self.graph.name)
         return streams
 
@@ -72,7 +72,7 @@ class Pipeline:
         """
         if workers is not None and workers < 1:
             raise PvpError(f"workers is {workers}, but must be at least 1.")
-        streams = self.streams(inputs)
+        streams = self.streams(inputs, saves=out is not None)
         folder = None
         if out is not None:
             path = None if out is NEW_FOLDER else Path(out).expanduser()

@@ -30,6 +30,7 @@ from pvp.results import Result
 # Scheduling a parcel costs some tens of microseconds, so one that holds this much work hides it.
 _PARCEL_SECONDS = 0.0005
 _MAX_GROUP = 64
+_LIVE_GRACE = 0.5  # Seconds, for live sources to hang up.
 
 
 class RunError(PvpError):
@@ -62,12 +63,15 @@ class Run:
             compile_chain(chain, self._plan, several_streams=len(streams) > 1) if chain.steps else None
             for chain in self._plan.chains
         ]
-        self._scheduler = Scheduler(self._plan, self._count, graph.max_in_flight)
+        self._sources = [source.end for source in graph.sources]
+        self._live = [source for stream in streams for source in stream.live]
+        self._decoding_threads = max(1, budget // len(streams or [None]))
+        self._scheduler = Scheduler(self._plan, self._count, graph.max_in_flight, live=bool(self._live))
         self._workers = Workers(self._scheduler, self._count, budget)
         self._context = Context(
             budget=budget, threads=self._workers.threads, share=self._workers.share, out=out
         )
-        self._waiting = deque(streams)
+        self._waiting = deque(sorted(streams, key=lambda stream: not stream.is_fleeting))
         self._active: dict[Lane, tuple[Stream, Instances]] = {}
         self._faults: list[str] = []
         self._closing = threading.RLock()
@@ -80,11 +84,16 @@ class Run:
                 [node for node in self._nodes if not node.opens_per_stream], self._context
             )
             stack.callback(self._close_nodes)
-            stack.callback(self._workers.stop)
+            stack.callback(self._stop)
             self._start_streams()
             stack.enter_context(library_threads(budget if self.total == 1 else 1))
             self._workers.start()
             self._cleanup = stack.pop_all()
+
+    @property
+    def dropped(self) -> int:
+        """How many frames live sources have dropped so far."""
+        return sum(source.counts()["dropped"] for source in self._live)
 
     def __iter__(self) -> Iterator[Result]:
         return self._results
@@ -122,9 +131,14 @@ class Run:
                 error.add_note(fault)
 
     def _shut_down(self) -> None:
-        self._workers.stop()  # First, so that a second Ctrl-C here cannot close a node that is being called.
+        self._stop()  # First, so that a second Ctrl-C here cannot close a node that is being called.
         with self._closing:
             self._cleanup.close()
+
+    def _stop(self) -> None:
+        for source in self._live:
+            source.stop()
+        self._workers.stop()
 
     def _commit_parcels(self) -> Iterator[list[Row]]:
         width, group = self._plan.width, 1
@@ -151,9 +165,11 @@ class Run:
 
     def _start_streams(self) -> None:
         """Streams of files take turns, so that a thousand videos are not all open at once."""
-        while self._waiting and (len(self._active) < self._count or self._waiting[0].length is None):
+        while self._waiting and (self._waiting[0].is_fleeting or self._turns_taken() < self._count):
             stream, lane = self._waiting.popleft(), Lane()
-            context = replace(self._context, stream=stream.name)
+            context = replace(
+                self._context, stream=stream.name, stop_stream=partial(self._stop_stream, stream, lane)
+            )
             own = Instances([node for node in self._nodes if node.opens_per_stream], context)
             self._active[lane] = stream, own
             instances = {**self._shared, **own}
@@ -163,16 +179,17 @@ class Run:
                 else tap_runner(chain, lane.row_at)
                 for chain, make in zip(self._plan.chains, self._makers)
             ]
-            self._workers.feed(
-                lane, stream.rows(self._plan.width), runners, partial(self._stream_failed, stream)
-            )
+            rows = stream.rows(self._plan.width, self._decoding_threads)
+            self._workers.feed(lane, rows, runners, partial(self._stream_failed, stream))
+
+    def _turns_taken(self) -> int:
+        return sum(not stream.is_fleeting for stream, _ in self._active.values())
 
     def _next_stream(self, finished: Lane) -> None:
         with self._closing:
             if finished not in self._active:
                 return None  # Another thread has closed the run.
-            stream, instances = self._active.pop(finished)
-            self._close(stream.name, instances)
+            self._close_stream(*self._active.pop(finished))
             while True:
                 try:
                     return self._start_streams()
@@ -182,14 +199,30 @@ class Run:
     def _stream_failed(self, stream: Stream, error: BaseException) -> None:
         self._faults.append(f'The stream "{stream.name}" stopped early: {explain(error)}')
 
+    def _stop_stream(self, stream: Stream, lane: Lane, reason: str) -> None:
+        self._stream_failed(stream, PvpError(reason))
+        lane.cancelled = True
+        for source in stream.live:
+            source.stop()
+
     def _close_nodes(self) -> None:
         while self._active:
-            stream, instances = self._active.pop(next(iter(self._active)))
-            self._close(stream.name, instances)
+            self._close_stream(*self._active.pop(next(iter(self._active))))
         self._close(None, self._shared)
+        for source in self._live:
+            source.join(_LIVE_GRACE / len(self._live))
+
+    def _close_stream(self, stream: Stream, instances: Instances) -> None:
+        nodes = [end.node for end in self._sources]
+        for end, track in zip(self._sources, stream.tracks):
+            if track.live:
+                track.live.stop()
+                name = end.node if nodes.count(end.node) == 1 else str(end)
+                self.summaries.setdefault(stream.name, {})[name] = track.live.counts()
+        self._close(stream.name, instances)
 
     def _close(self, stream: str | None, instances: Instances) -> None:
         summaries, faults = instances.close()
         self._faults += faults
         if summaries:
-            self.summaries[stream] = summaries
+            self.summaries.setdefault(stream, {}).update(summaries)

@@ -24,6 +24,7 @@ class Lane:
         self.admitted = 0
         self.completed = 0
         self.ended = False
+        self.cancelled = False  # Its reader is to admit no more.
         self.filling: Parcel | None = None
 
     def row_at(self, index: int) -> list[Any] | None:
@@ -52,7 +53,9 @@ class Task(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, workers: int, max_in_flight: int | None = None) -> None:
+    def __init__(
+        self, plan: Plan, workers: int, max_in_flight: int | None = None, *, live: bool = False
+    ) -> None:
         self._chains = plan.chains
         needs = [(index, *need) for index, chain in enumerate(plan.chains) for need in chain.needs]
         self._across = [need for need in needs if need[2]]
@@ -63,9 +66,12 @@ class Scheduler:
         self._look_back = max([0, *(-offset for _, _, offset in needs)])
         self._may_group = not any(chain.tap for chain in plan.chains)
         self._workers = workers
+        batch = max(chain.batch for chain in plan.chains)
+        if live and not max_in_flight:  # A live frame that waits its turn only grows stale.
+            max_in_flight = workers * batch + 1 + plan.look_ahead
         self._fixed_limit = max_in_flight
         # Enough to keep every worker busy while a slow item holds up the commits behind it.
-        self._usual_limit = workers * (3 + max(chain.batch for chain in plan.chains)) + plan.look_ahead
+        self._usual_limit = workers * (3 + batch) + plan.look_ahead
         self._ages = count()
         self._parked: dict[int, list[Parcel]] = {}  # For each exclusive chain that is running.
         self.ready: list[tuple[int, int, int, Parcel]] = []

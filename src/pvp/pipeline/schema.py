@@ -140,6 +140,16 @@ class DataSpec(Spec):
     source: Any = SKIP
     name: str | None = None
     read: Literal["color", "unchanged"] = "color"
+    only_videos: bool = False
+    timeout: Annotated[float, Field(gt=0, le=3600)] = 10.0
+    reconnect: bool = True
+    options: dict[str, str | int | float] = {}
+
+    @classmethod
+    def widen(cls, written: Any) -> Any:
+        if isinstance(written, dict) and written.get("type") == "video":
+            return {**written, "type": "image", "only_videos": True}
+        return written
 
 
 class NodeSpec(Spec):

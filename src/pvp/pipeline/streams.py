@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from pvp.datatypes import ANY, IMAGE, JSON
+from pvp.datatypes import ANY, ARRAY, IMAGE, JSON, DataType
 from pvp.errors import PvpError, suggestion
-from pvp.nodes.sources import FILE_TYPES, Track, file_tracks
+from pvp.nodes.sources import FILE_TYPES, file_tracks
+from pvp.nodes.tracks import Live, Track
 from pvp.pipeline.config import Given
 from pvp.pipeline.graph import Graph, Node, Source
 from pvp.pipeline.problems import Problems, at_node
@@ -30,46 +31,79 @@ class Stream:
     tracks: tuple[Track, ...]
     """One for each source of the graph."""
     length: int | None
-    """None if it is not known beforehand. Such a stream is never kept waiting for others to end."""
+    """None if it is not known beforehand."""
     one_of_several: bool
 
-    def rows(self, width: int) -> Iterator[list[Any]]:
+    @property
+    def is_fleeting(self) -> bool:
+        """Such a stream is never kept waiting for others to end."""
+        return any(track.is_fleeting for track in self.tracks)
+
+    @property
+    def live(self) -> list[Live]:
+        return [track.live for track in self.tracks if track.live]
+
+    def rows(self, width: int, threads: int = 1) -> Iterator[list[Any]]:
         """For each item: the Item, each track's entry, and empty slots up to `width`."""
         blank = [None] * (width - 1 - len(self.tracks))
         moving = [track for track in self.tracks if not track.repeats]
-        named = next((track for track in moving or self.tracks if track.locate), None)
+        located = [track for track in moving or self.tracks if track.locate]
+        named = max(located, key=lambda track: track.is_video, default=None)
         place = next((at for at, track in enumerate(self.tracks) if track is named), 0)
         name, new = self.name, tuple.__new__
-        for index, entries in zip(count(), self._entries(moving)):
+        for index, entries in zip(count(), self._entries(moving, threads)):
             if named and named.locate:
-                time, path, relative = named.locate(entries[place])
-                if self.one_of_several and not (named.repeats and PurePath(relative).stem == name):
-                    relative = f"{name}/{relative}"
-                item = Item(name, index, time, path, relative)
+                time, path, relative, stamp = named.locate(entries[place])
+                if self.one_of_several:
+                    relative = self._kept_apart(relative, named)
+                item = Item(name, index, time, path, relative, stamp=stamp)
             elif self.one_of_several:
                 item = Item(name, index, relative=f"{name}/{index:06}")
             else:  # Item(name, index), in half the time.
-                item = new(Item, (name, index, None, None, None, ()))
+                item = new(Item, (name, index, None, None, None, (), None))
             yield [item, *entries, *blank]
 
-    def _entries(self, moving: Sequence[Track]) -> Iterator[tuple[Any, ...]]:
+    def _kept_apart(self, relative: str, track: Track) -> str:
+        """A relative path that no other stream has."""
+        if track.is_video:
+            return self.name + PurePath(relative).suffix
+        return (
+            relative if track.repeats and PurePath(relative).stem == self.name else f"{self.name}/{relative}"
+        )
+
+    def _entries(self, moving: Sequence[Track], threads: int) -> Iterator[tuple[Any, ...]]:
         if not moving:
             return iter([tuple(next(iter(track.entries)) for track in self.tracks)])
-        columns = [repeat(*track.entries) if track.repeats else iter(track.entries) for track in self.tracks]
-        return zip(*columns) if len(moving) == 1 else self._in_step(columns)
+        columns = [_column(track, threads) for track in self.tracks]
+        return zip(*columns) if len(moving) == 1 and not self.live else self._in_step(columns)
 
     def _in_step(self, columns: Sequence[Iterator[Any]]) -> Iterator[tuple[Any, ...]]:
+        finite = [at for at, track in enumerate(self.tracks) if not track.repeats and not track.live]
+        live = {at: track.live for at, track in enumerate(self.tracks) if track.live}
+        for source in live.values():
+            source.start()
         while True:
-            entries = tuple([next(column, _END) for column in columns])
-            ended = [entry is _END for entry, track in zip(entries, self.tracks) if not track.repeats]
-            if all(ended):
-                return
-            if any(ended):
+            entries = [next(column, _END) for column in columns]
+            ended = [entries[at] is _END for at in finite]
+            if any(ended) and not all(ended):
                 raise PvpError("Its sources are of unequal length: one ended before another.")
-            yield entries
+            # Nothing is taken until all have a frame, so that the frames are of one moment.
+            if any(ended) or not all(source.wait() for source in live.values()):
+                return
+            for at, source in live.items():
+                entries[at] = source.take(newest=len(live) + len(finite) > 1)
+            yield tuple(entries)
 
 
-def make_streams(graph: Graph, inputs: Mapping[str, Any], problems: Problems) -> list[Stream]:
+def _column(track: Track, threads: int) -> Iterator[Any]:
+    if track.decode:
+        return track.decode(threads)
+    return repeat(*track.entries) if track.repeats else iter(track.entries)
+
+
+def make_streams(
+    graph: Graph, inputs: Mapping[str, Any], problems: Problems, *, saves: bool = False
+) -> list[Stream]:
     """Lists the sources' files. `inputs` replaces sources, named "node" or "node.port"."""
     known = len(problems.errors)
     replaced = _replaced(graph.sources, inputs, problems)
@@ -84,7 +118,15 @@ def make_streams(graph: Graph, inputs: Mapping[str, Any], problems: Problems) ->
         with problems.at("sources"):
             streams = _joined(tracks)
             _check_per_stream(graph.nodes, [stream.name for stream in streams], problems)
+    if saves and any(stream.live for stream in streams):
+        for key in [key for key, end in graph.results.items() if _is_saved(graph.types[end])]:
+            advice = 'Wire it to "write_video" or "write_images", or name other "outputs".'
+            problems.add(f'result "{key}"', f"Saving it for each live frame would fill the disk. {advice}")
     return streams
+
+
+def _is_saved(kind: DataType) -> bool:
+    return _is_saved(kind.element) if kind.element else kind in (*FILE_TYPES, ARRAY)
 
 
 def tracks_of(source: Source) -> list[Track]:
@@ -94,7 +136,7 @@ def tracks_of(source: Source) -> list[Track]:
         raise PvpError(f'It has no "source". Add one, or pass --set {name}.source=..., or inputs= in Python.')
     if source.type in FILE_TYPES:
         written = given.value if given.text is None or isinstance(given.value, list | dict) else given.text
-        return file_tracks(written, given.folder, source.type, unchanged=source.unchanged)
+        return file_tracks(written, given.folder, source.type, source.reading)
     try:
         return [Track(name, [given.to(source.type)], detached, length=1, repeats=True)]
     except PvpError:
@@ -148,7 +190,7 @@ def _joined(tracks: Mapping[Source, Sequence[Track]]) -> list[Stream]:
     for source, own in tracks.items():
         if len(own) not in (1, len(names)) or not own:
             raise PvpError(f'"{source.end}" has {len(own)} streams, but needs one or {max(1, len(names))}.')
-        if len(own) < len(names) and own[0].length is None:
+        if len(own) < len(names) and own[0].is_fleeting:
             raise PvpError(f'"{source.end}" can be read only once, so it cannot serve several streams.')
         by_name = {track.name: track for track in own}
         same_names = by_name.keys() == set(names)
@@ -161,6 +203,8 @@ def _joined(tracks: Mapping[Source, Sequence[Track]]) -> list[Stream]:
             counts = " and ".join(f'"{source.end.node}" has {length}' for source, length in lengths.items())
             raise PvpError(f"Sources are read in step, so they need as many items each, but {counts}.")
         length = None if None in lengths.values() else max(known, default=1)
+        if len(names) == 1 and not lengths:  # It runs once, so a lone image need not be kept.
+            row = tuple(replace(track, load=getattr(track.load, "__wrapped__", track.load)) for track in row)
         streams.append(Stream(name, row, length, len(names) > 1))
     return streams
 

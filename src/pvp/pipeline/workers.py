@@ -123,6 +123,8 @@ class Workers:
                         has_room.wait()
                     if self._stopping:
                         return
+                    if lane.cancelled:
+                        break
         except BaseException as error:
             fail(error)
         with lock:

@@ -14,6 +14,12 @@ def one_by_one(work: Callable[[int], None], count: int) -> None:
         work(index)
 
 
+def _has_no_stream(reason: str) -> None:
+    raise PvpError(
+        f"Only a node with an instance for each stream can stop one. It wanted to because: {reason}"
+    )
+
+
 @dataclass(frozen=True)
 class Context:
     """The run, as one instance of a node sees it. A node gets it by having an argument of this type."""
@@ -29,6 +35,8 @@ class Context:
     share: Callable[[Callable[[int], None], int], None] = one_by_one
     """`share(work, count)` calls `work(0)` to `work(count - 1)`, with the help of idle workers."""
     out: OutputFolder | None = None
+    stop_stream: Callable[[str], None] = _has_no_stream
+    """`stop_stream(reason)` admits no more of this instance's stream. The run ends with that error."""
 
     @property
     def files(self) -> OutputFolder:

@@ -17,6 +17,7 @@ from pvp.errors import PvpError
 
 if TYPE_CHECKING:
     from pvp.plugins.context import Context
+    from pvp.values import Item
 
 REQUIRED: Final[Any] = ...
 ITEM: Final = DataType("item")
@@ -63,6 +64,8 @@ class Instance:
     """Whatever it returns, other than None, is reported as a summary."""
     process_batch: Callable[[Sequence[tuple[Any, ...]]], Sequence[Any]] | None = None
     """Does the work of several `process` calls at once, given the arguments of each."""
+    on_error: Callable[[Item], None] | None = None
+    """Of a sink: called in place of `process` for an item whose input has failed."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ class NodeType:
     doc: str = ""
     sink: bool = False
     """Whether it writes files, and so must not run in a preview."""
+    describe_again: Callable[[], NodeType] | None = None
+    """Can be pickled, and makes this type in another process."""
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ class PythonLibrary:
     @classmethod
     def from_file(cls, path: Path) -> PythonLibrary:
         """Runs the file afresh, so that loading a config again picks up edits."""
-        module = ModuleType(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
+        module = ModuleType(f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
         module.__file__ = str(path)
         sys.modules[module.__name__] = module  # Dataclasses and pickle look for it there.
         if str(path.parent) not in sys.path:
@@ -112,11 +112,17 @@ class PythonLibrary:
         if self._module.__name__.partition(".")[0] == "cv2":
             from pvp.plugins.opencv import describe_opencv
 
-            return describe_opencv(name, target, declared)
+            again = partial(describe_opencv, name, target, declared)
+            return replace(again(), describe_again=again)
         return describe(name, target, declared)
 
 
 def describe(name: str, target: Callable[..., Any], declared: Declared) -> NodeType:
+    again = partial(describe, name, target, declared)
+    return replace(_describe(name, target, declared), describe_again=again)
+
+
+def _describe(name: str, target: Callable[..., Any], declared: Declared) -> NodeType:
     if inspect.isclass(target):
         return _describe_class(name, target, declared)
     if not (inspect.isfunction(inspect.unwrap(target)) or inspect.ismethod(target)):
@@ -152,7 +158,8 @@ def _describe_class(name: str, cls: Any, declared: Declared) -> NodeType:
             return instance.process_batch(*map(list, zip(*calls)))
 
         batches = process_batch if hasattr(instance, "process_batch") else None
-        return Instance(instance.process, getattr(instance, "close", None), batches)
+        close, on_error = getattr(instance, "close", None), getattr(instance, "on_error", None)
+        return Instance(instance.process, close, batches, on_error)
 
     options = getattr(cls, _MARK, _Options(Mode.STATEFUL))
     return _node_type(name, cls, cls.process, arguments, keywords, options, declared, open_node)

@@ -1,0 +1,1 @@
+"""Reading and writing video through PyAV. Nothing here knows of graphs."""
