@@ -21,7 +21,6 @@ from pvp.pipeline.schema import FunctionSpec, SourceSpec
 from pvp.pipeline.streams import tracks_of
 from pvp.pipeline.wiring import Wiring
 from pvp.plugins.contract import REQUIRED, Mode, NodeType, Param, Port
-from pvp.plugins.isolation import isolated
 from pvp.plugins.signatures import lone_name
 from pvp.values import SKIP
 from pvp.video.addresses import Reading
