@@ -21,6 +21,7 @@ lint: .venv-test/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/node_calls.py
+	.venv-bench/bin/python benchmarks/isolation.py
 	.venv-bench/bin/python benchmarks/race.py $(RACE)
 
 .venv-%/installed: pyproject.toml constraints.txt

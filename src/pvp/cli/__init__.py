@@ -1,6 +1,7 @@
 """The `pvp` command: thin wrappers over the Python API, which each imports only when it runs."""
 
 import sys
+import warnings
 
 import typer
 
@@ -8,6 +9,7 @@ from pvp.cli import model
 from pvp.cli.build import build
 from pvp.cli.check import check
 from pvp.cli.nodes import nodes
+from pvp.cli.replay import replay
 from pvp.cli.run import run
 from pvp.errors import PvpError
 
@@ -22,6 +24,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(check)
 app.command()(nodes)
+app.command()(replay)
 app.add_typer(model.app, name="model")
 # The compiler's flags pass through, and -h must not be found inside one such as -pthread.
 app.command(
@@ -39,6 +42,7 @@ def main() -> None:
 
 def run_app(command: typer.Typer, name: str) -> None:
     """Exits with 0 if all was done, 1 if not, 2 for bad usage, config or model, and 130 if interrupted."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         command(prog_name=name)
     except PvpError as error:

@@ -34,8 +34,10 @@ def run(
     ] = False,
 ) -> None:
     """Run a pipeline, printing a line of JSON for each item."""
+    from pvp.pipeline.crashes import name_crashes
     from pvp.pipeline.loading import NEW_FOLDER
 
+    name_crashes()
     stdout = reserve_stdout()
     running = load_pipeline(config, settings).run(workers=workers, out=out or NEW_FOLDER, overwrite=overwrite)
     try:

@@ -21,6 +21,7 @@ Only numbers go into the source, never a user's text.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -69,6 +70,9 @@ def compile_chain(
         *body,
         "    return run",
     ]
+    calls = {number: re.search(r"process(\d+)\(", line) for number, line in enumerate(source, start=1)}
+    # For `crashes`, which has only the stack to go by.
+    names["NODE_AT_LINE"] = {at: chain.steps[int(call[1])].node.name for at, call in calls.items() if call}
     exec(compile("\n".join(source), "<pvp chain>", "exec"), names)
     bind: Callable[..., Runner] = names["bind"]
 

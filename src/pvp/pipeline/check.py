@@ -21,12 +21,13 @@ from pvp.pipeline.schema import FunctionSpec, SourceSpec
 from pvp.pipeline.streams import tracks_of
 from pvp.pipeline.wiring import Wiring
 from pvp.plugins.contract import REQUIRED, Mode, NodeType, Param, Port
+from pvp.plugins.isolation import isolated
 from pvp.plugins.signatures import lone_name
 from pvp.values import SKIP
 from pvp.video.addresses import Reading
 
 MAX_SUBGRAPH_DEPTH = 16
-MAX_SUBGRAPH_USES = 1000  # A few small files that each use the next several times stand for millions of nodes.
+MAX_SUBGRAPH_USES = 1000  # A few files that each use the next several times make millions of nodes.
 
 
 def check(config: Config, problems: Problems, within: tuple[Path, ...] = ()) -> Graph:
@@ -95,7 +96,10 @@ def _function(
             return None
         own = declared.universal(str(spec.func.name), _never_opened)  # Its edges can still be checked.
     params, per_stream = checked_params(spec, own, config, problems, files)
-    return Node(spec.name, reconciled(own, declared), (), params, per_stream, spec.batch)
+    kind = reconciled(own, declared)
+    if spec.isolate or spec.timeout:
+        kind = isolated(kind, spec.timeout)
+    return Node(spec.name, kind, (), params, per_stream, spec.batch)
 
 
 def _subgraph(
@@ -103,8 +107,10 @@ def _subgraph(
 ) -> Node | None:
     if path.resolve() in within or len(within) >= MAX_SUBGRAPH_DEPTH:
         raise PvpError(f'"{path}" contains itself, or subgraphs nest over {MAX_SUBGRAPH_DEPTH} deep.')
-    if keys := spec.model_fields_set & {"per_stream", "parallel", "batch", "data", "output"}:
+    if keys := spec.model_fields_set - {"name", "type", "func", "params", "for_each"}:
         raise PvpError(f'"{min(keys)}" does not apply to a subgraph. Put it on a node inside.')
+    if next(problems.subgraphs_entered) >= MAX_SUBGRAPH_USES:
+        raise PvpError(f"The config uses subgraphs over {MAX_SUBGRAPH_USES:,} times, counting nested ones.")
     inside = problems.inside(str(path))
     known = len(problems.errors)
     inner = parse_config(path, {}, inside)

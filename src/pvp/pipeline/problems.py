@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ class Problems:
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     prefix: str = ""
+    subgraphs_entered: Iterator[int] = field(default_factory=itertools.count)
 
     def add(self, where: str, message: str) -> None:
         problem = Problem(f"{self.prefix}{where}".removesuffix(", "), message)
@@ -53,7 +55,7 @@ class Problems:
 
     def inside(self, name: str) -> Problems:
         """The same report, for the problems of a subgraph's file."""
-        return Problems(self.errors, self.warnings, f"{name}, ")
+        return Problems(self.errors, self.warnings, f"{name}, ", self.subgraphs_entered)
 
     def raise_any(self, name: str) -> None:
         if self.errors:

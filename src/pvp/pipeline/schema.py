@@ -175,6 +175,14 @@ class FunctionSpec(NodeSpec):
     for_each: OneOrMore[str] = []
     parallel: bool | None = None
     batch: Count = 1
+    isolate: bool | None = None
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
+
+    @model_validator(mode="after")
+    def _timeout_isolates(self) -> FunctionSpec:
+        if self.timeout and self.isolate is False:
+            raise ValueError('only an isolated call can be stopped, so "timeout" needs "isolate": true')
+        return self
 
 
 class EdgeSpec(Spec):

@@ -42,5 +42,8 @@ class Context:
     def files(self) -> OutputFolder:
         """Where a sink writes."""
         if self.out is None:
-            raise PvpError("This run has no out=. Mark a node that writes files with @pvp.node(sink=True).")
+            raise PvpError(
+                "This run has no out=, or this node is isolated. "
+                "Mark a node that writes files with @pvp.node(sink=True)."
+            )
         return self.out

@@ -1,12 +1,24 @@
 """Words for an exception in a user's code: their frames, and none of ours."""
 
 import os
+import re
+import signal
+import threading
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 from pvp.errors import PvpError
 
-_OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<pvp", "<frozen importlib")
+_OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<pvp", "<frozen ", threading.__file__)
+
+
+class RemoteError(PvpError):
+    """A fault in another process, with the user's frames from there."""
+
+    def __init__(self, message: str, frames: str = "") -> None:
+        super().__init__(message)
+        self.frames = frames
 
 
 def message_of(error: BaseException) -> str:
@@ -19,9 +31,27 @@ def message_of(error: BaseException) -> str:
 
 
 def frames_of(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, RemoteError):
+        return error.frames
+    return users_frames(traceback.extract_tb(error.__traceback__))
+
+
+def frames_of_dump(dump: str) -> str:
+    """From what faulthandler writes, which has the innermost frame first."""
+    found = re.findall(r'(?m)^  File "(.*)", line (\d+) in (.*)$', dump)
+    return users_frames(traceback.FrameSummary(file, int(line), name) for file, line, name in reversed(found))
+
+
+def users_frames(frames: Iterable[traceback.FrameSummary]) -> str:
     theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
     return "".join(traceback.format_list(theirs)).rstrip()
+
+
+def death_by(number: int) -> str:
+    name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
+    if name == "SIGKILL":
+        return "It was killed with SIGKILL, as happens when memory runs out."
+    return f"It crashed with {name} ({signal.strsignal(number)})."
 
 
 def explain(error: BaseException) -> str:

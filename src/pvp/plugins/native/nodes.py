@@ -30,6 +30,9 @@ class NativeLibrary:
         self._file = SharedObject(path)
         self._call_universal = self._file.function("pvp_call_universal")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NativeLibrary, (self._file.path,)
+
     def __contains__(self, name: str) -> bool:
         return bool(self._file.variable(_PREFIX + name) or self._universal(name))
 
@@ -39,6 +42,7 @@ class NativeLibrary:
         )
 
     def describe(self, name: str, declared: Declared) -> NodeType:
+        again = partial(self.describe, name, declared)
         if address := self._file.variable(_PREFIX + name):
             steps, function = abi.Node.from_address(address), None
         else:
@@ -57,7 +61,8 @@ class NativeLibrary:
         mode = node.mode if _MODES[steps.mode] is Mode.ORDERED else _MODES[steps.mode]
         if mode is Mode.PARALLEL and declared.parallel is False:
             mode = Mode.ORDERED
-        node = replace(node, mode=mode, doc=(steps.doc or b"").decode(errors="replace"))
+        doc = (steps.doc or b"").decode(errors="replace")
+        node = replace(node, mode=mode, doc=doc, describe_again=again)
         return node
 
     def _universal(self, name: str) -> int | None:
