@@ -1,6 +1,7 @@
 """Reads and encodes image files, refusing what OpenCV would silently spoil."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,15 +30,28 @@ def read_image(path: Path, *, unchanged: bool = False) -> Image:
     """An upright image: 8-bit BGR, or with the file's own depth and channels."""
     flags = cv2.IMREAD_UNCHANGED if unchanged else cv2.IMREAD_COLOR
     image, kinds, blocks = _decoded(path, flags)
-    for kind, block in zip(kinds, blocks):
-        if unchanged and kind == cv2.IMAGE_METADATA_EXIF and image is not None:
-            image = _upright(image, block)
     if image is None:
+        if not unchanged and (own := _decoded(path, cv2.IMREAD_UNCHANGED)[0]) is not None:
+            raise PvpError(f'"{path}" holds {own.dtype}, which has no 8-bit form. Set "read": "unchanged".')
         raise PvpError(f'"{path}" cannot be decoded. It is cut off, damaged or not an image.')
+    if path.suffix.lower() == ".avif":
+        return _upright_avif(image, path)
+    for kind, block in zip(kinds, blocks):
+        if unchanged and kind == cv2.IMAGE_METADATA_EXIF:
+            image = _upright(image, block)
     return image
 
 
 def _decoded(path: Path, flags: int) -> tuple[Image | None, Sequence[int], Sequence[Image]]:
+    try:
+        return _decoded_by_opencv(path, flags)
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):  # Known from the header, before any memory is taken.
+            raise PvpError(f'"{path}" is over the limit of 2^30 pixels, or 2^20 on a side.') from None
+        raise PvpError(f'"{path}" cannot be decoded: {error.err}.') from None
+
+
+def _decoded_by_opencv(path: Path, flags: int) -> tuple[Image | None, Sequence[int], Sequence[Image]]:
     if path.suffix.lower() in _STREAMED and path.stat().st_size >= _LARGE:
         return cv2.imreadWithMetadata(str(path), flags=flags)
     data = np.frombuffer(path.read_bytes(), np.uint8)  # Of half a JPEG, imread makes an image; imdecode none.
@@ -58,6 +72,17 @@ def _upright(image: Image, exif: Image) -> Image:
         image = image.swapaxes(0, 1)
     down, across = (1 if turned[0, 0] < neighbour else -1 for neighbour in (turned[1, 0], turned[0, 1]))
     return np.ascontiguousarray(image[::down, ::across])
+
+
+def _upright_avif(image: Image, path: Path) -> Image:
+    """OpenCV ignores the boxes in which AVIF keeps quarter turns and mirroring, to be done in that order."""
+    with path.open("rb") as file:
+        header = file.read(1 << 16).partition(b"ipma")[0]  # That box follows the list of properties.
+    if turns := re.search(rb"\0\0\0\x09irot([\0-\3])", header):
+        image = np.rot90(image, ord(turns[1]))
+    if axis := re.search(rb"\0\0\0\x09imir([\0\1])", header):
+        image = np.flip(image, ord(axis[1]))
+    return np.ascontiguousarray(image)
 
 
 def fits(image: Image, suffix: str) -> bool:

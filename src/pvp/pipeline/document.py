@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +58,13 @@ def _object(pairs: Iterable[tuple[Any, Any]], keys: Iterable[Any]) -> _Object:
 
 
 def _parse_json(text: str, path: Path) -> Any:
+    def make_object(pairs: Iterable[tuple[str, Any]]) -> _Object:
+        return _object(pairs, (key for key, _ in pairs))
+
+    with suppress(ValueError):  # Large configs are written by programs, and json5 takes 15 s for a megabyte.
+        return json.loads(text, object_pairs_hook=make_object)
     try:
-        return json5.loads(text, object_pairs_hook=lambda pairs: _object(pairs, (key for key, _ in pairs)))
+        return json5.loads(text, object_pairs_hook=make_object)
     except ValueError as error:
         fault = re.sub(r"<string>:(\d+) ", r"line \1: ", str(error))
         hint = "Look just before it for a missing comma, quote or bracket, or a lone backslash."

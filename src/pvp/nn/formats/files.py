@@ -13,6 +13,8 @@ Kind = Literal["onnx", "prototxt", "caffemodel", "param", "bin", "feathermodel"]
 Location = str | os.PathLike[str]
 
 NCNN_MAGIC = "7767517"
+MAX_FILE_BYTES = 8 << 30
+MAX_TEXT_BYTES = 64 << 20
 _SUFFIXES: dict[str, Kind] = {
     ".onnx": "onnx",
     ".prototxt": "prototxt",
@@ -41,6 +43,8 @@ def located(location: Location) -> Path:
     for pattern, what in _IMPOSTORS.items():
         if re.match(pattern, head, re.IGNORECASE | re.DOTALL):
             raise ModelError(f"{path} is {what}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ModelError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB, the limit for a model's file")
     if name.startswith("hf://") and path.suffix == ".onnx":
         for sibling in _external_data(path):
             _downloaded(f"{name.rpartition('/')[0]}/{sibling}")
@@ -60,6 +64,8 @@ def kind_of(path: Path) -> Kind | None:
 
 def read_text(path: Path) -> str:
     """Comments come in any encoding, and do not matter."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise ModelError(f"{path} is over {MAX_TEXT_BYTES >> 20} MiB, the limit for a network's description")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise ModelError(f"{path} is not UTF-8 text: it is binary, or was saved as UTF-16")
