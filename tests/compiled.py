@@ -5,16 +5,18 @@ import mmap
 from dataclasses import replace
 
 import numpy as np
+from emulation import run_emulated
 
 from pvp.nn.backends import Compiler
 from pvp.nn.builder import Builder
+from pvp.nn.codegen import targets
 from pvp.nn.codegen.targets import runnable_targets
 from pvp.nn.graph import Graph, Value
 from pvp.nn.ops import TensorType
 from pvp.nn.runtime.executable import Executable
 
-TARGETS = runnable_targets()
-BEST = next(iter(TARGETS.values()))
+BEST = next(iter(runnable_targets().values()))
+TARGETS = {"neon": targets.TARGETS["neon"]} | runnable_targets()  # If need be, it is exported and emulated.
 
 
 def cramped(target):
@@ -55,6 +57,14 @@ def run_guarded(graph, feeds, target, threads, at_end, precision="fp32"):
     return {name: x.buffer.contents.view(x.dtype).reshape(x.shape).copy() for name, x in plan.outputs.items()}
 
 
+def run_each_way(graph, feeds, target, threads=()):
+    """The outputs on one thread, and then on each number of `threads`."""
+    if target.name not in runnable_targets():
+        return run_emulated(graph, feeds, Compiler(target), sorted({1, *threads}))
+    others = (run_guarded(graph, feeds, target, count, at_end=i % 2 == 0) for i, count in enumerate(threads))
+    return [Compiler(target).prepare(graph, 1)(feeds), *others]
+
+
 def assert_close(found, expected, tolerance=1e-4):
     assert found.keys() == expected.keys()
     for name, wanted in expected.items():
@@ -68,10 +78,10 @@ def assert_close(found, expected, tolerance=1e-4):
 def check(function, *arrays, target=BEST, threads=(1, 3), tolerance=1e-4):
     """The outputs, which must match the reference and be the same bits in every way of running."""
     graph, feeds = graph_of(function, *arrays)
-    first = Compiler(target).prepare(graph, 1)(feeds)
+    first, *others = run_each_way(graph, feeds, target, threads)
     assert_close(first, graph.evaluate(feeds), tolerance)
-    for i, count in enumerate(threads):
-        assert_close(run_guarded(graph, feeds, target, count, at_end=i % 2 == 0), first, tolerance=0)
+    for other in others:
+        assert_close(other, first, tolerance=0)
     return first
 
 

@@ -1,28 +1,9 @@
 import pytest
-from compiled import BEST, graph_of
-from random_graphs import random_input, random_net
+from compiled import BEST
 
 from pvp.errors import PvpError
-from pvp.nn.backends import Compiler
 from pvp.nn.codegen.cache import ObjectCache
-from pvp.nn.codegen.compiler import compile_object
-from pvp.nn.codegen.emitter import module
-from pvp.nn.codegen.targets import TARGETS, host_target
-from pvp.nn.kernels.base import signature
-from pvp.nn.plan.steps import Phase
-
-EM_AARCH64 = 183
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_kernels_compile_for_neon_on_any_machine(seed):
-    target = TARGETS["neon"]
-    plan = Compiler(target).plan(graph_of(random_net(seed), random_input(seed))[0], 1)
-    kernels = {call.kernel for step in plan.steps if isinstance(step, Phase) for call in step.tasks[0]}
-    code = compile_object(
-        module(target, {signature(f"k{i}"): x.code_for(target) for i, x in enumerate(kernels)}), target
-    )
-    assert int.from_bytes(code[18:20], "little") == EM_AARCH64
+from pvp.nn.codegen.targets import host_target
 
 
 def test_a_target_can_be_chosen_but_only_one_that_runs(monkeypatch):

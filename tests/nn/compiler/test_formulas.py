@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
-from compiled import TARGETS, check, graph_of, methods, normal
-
-from pvp.nn.backends import Compiler
+from compiled import TARGETS, check, graph_of, methods, normal, run_each_way
 
 every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 MAGNITUDES = np.concatenate(
@@ -22,9 +20,7 @@ def test_each_result_is_near_the_double_precision_one(function, target):
     graph, feeds = graph_of(apply, NUMBERS)
     assert methods(apply, NUMBERS) == [[function]]
     expected = graph.evaluate({"x0": NUMBERS.astype(np.float64)})["y0"]
-    np.testing.assert_allclose(
-        Compiler(target).prepare(graph, 1)(feeds)["y0"], expected, rtol=2e-5, atol=1e-37
-    )
+    np.testing.assert_allclose(run_each_way(graph, feeds, target)[0]["y0"], expected, rtol=2e-5, atol=1e-37)
 
 
 @pytest.mark.parametrize("exponent", [-1.5, -1, -0.75, 0, 0.3, 0.5, 1, 2, 3, 11])

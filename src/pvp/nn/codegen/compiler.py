@@ -21,11 +21,11 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in mid-comp
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def _new_machine(triple: str, cpu: str, features: tuple[str, ...] = ()) -> Any:
+def _new_machine(triple: str, cpu: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=",".join(f"+{name}" for name in features), opt=2, reloc="pic", codemodel="small"
+        cpu=cpu, opt=2, reloc="pic", codemodel="small"
     )
 
 
@@ -45,13 +45,13 @@ def _prepared(ir: str, machine: Any) -> Any:
 
 def compile_object(ir: str, target: Target) -> bytes:
     with _lock:
-        machine = _machine(target.triple, target.cpu, target.needs + target.dots)
+        machine = _machine(target.triple, target.cpu)
         return bytes(machine.emit_object(_prepared(ir, machine)))
 
 
 def assembly(ir: str, target: Target) -> str:
     with _lock:
-        machine = _machine(target.triple, target.cpu, target.needs + target.dots)
+        machine = _machine(target.triple, target.cpu)
         return str(machine.emit_assembly(_prepared(ir, machine)))
 
 
@@ -65,9 +65,7 @@ _loaded: set[str] = set()
 
 def load(ir: str, target: Target, symbol: str) -> int:
     """The address of a function in `ir`, which is compiled unless the cache has it."""
-    key = hashlib.sha256(f"{llvm.llvm_version_info} {target.cpu} {target.dots} {ir}".encode()).hexdigest()[
-        :32
-    ]
+    key = hashlib.sha256(f"{llvm.llvm_version_info} {target.cpu} {ir}".encode()).hexdigest()[:32]
     with _lock:
         if key not in _loaded:
             objects = ObjectCache.of_user()

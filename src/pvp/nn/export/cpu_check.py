@@ -38,7 +38,6 @@ _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # Linux's entry and bit, and the name that Apple's sysctl has.
 _ARM_BITS = {
     "dotprod": (_AT_HWCAP, 20, "FEAT_DotProd"),
-    "i8mm": (_AT_HWCAP2, 13, "FEAT_I8MM"),
     "bf16": (_AT_HWCAP2, 14, "FEAT_BF16"),
 }
 

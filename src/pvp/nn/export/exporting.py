@@ -18,6 +18,7 @@ from pvp.nn.export.library import Library
 from pvp.nn.export.machines import Machine, machine_for
 from pvp.nn.export.sources import c_sources
 from pvp.nn.formats.files import Location
+from pvp.nn.kernels.elements import BF16
 from pvp.nn.model import LayerCall, Shapes
 from pvp.nn.native_layers import NativeLayer
 from pvp.nn.net import Net
@@ -63,14 +64,16 @@ def export_net(
         raise PvpError(f"an export is for 1 to {_THREAD_COUNTS[-1]} threads, not {max_threads}")
     if not isinstance(net.backend, Compiler) or not net.inputs:
         raise ModelError("only a compiled net that has an input can be exported")
+    if net.backend.precision == "bf16" and not BF16.has_dot(machine.target):
+        raise PvpError(f'the CPU "{machine.cpu}" has no bf16 instructions: name one that has, or export fp32')
     stage = net.stage(_input_shapes(net, shapes))
-    if stage.waiting:
-        raise _refusal(net, {stage.waiting[0].layer.layer_name: "its shapes depend on the data"})
     counts = [*(count for count in _THREAD_COUNTS if count < max_threads), max_threads]
     try:
         bundle = Bundle(stage.graph, net.backend.for_target(machine.target), counts)
     except NeedsPython as error:
         raise _refusal(net, {step.labels[0].layer: _reason(step) for step in error.steps}) from None
+    if stage.waiting:
+        raise _refusal(net, {stage.waiting[0].layer.layer_name: "its shapes depend on the data"})
     return write_bundle(bundle, machine, Path(folder).expanduser(), prefix, overwrite=overwrite)
 
 

@@ -7,7 +7,6 @@ the memory of a run.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
@@ -67,14 +66,13 @@ class _Word(IntEnum):
 
 _PROT_READ, _PROT_WRITE, _MAP_PRIVATE, _SEEK_END, _MADV_HUGEPAGE = 1, 2, 2, 2, 14
 _MAP_ANONYMOUS = {"linux": 0x20, "android": 0x20, "apple": 0x1000}
-_OWN_INTRINSIC = re.compile(r"@llvm\.(x86|aarch64)\.|bfloat")
 
 
 class Library:
     def __init__(self, bundle: Bundle, machine: Machine, prefix: str) -> None:
         # Dot-product instructions are asked of a CPU only if some kernel has them.
-        if not any(_OWN_INTRINSIC.search(kernel.function("")) for kernel in bundle.kernels):
-            machine = machine._replace(target=replace(machine.target, dots=()))
+        dots = tuple(sorted({feature for kernel in bundle.kernels for feature in kernel.features}))
+        machine = machine._replace(target=replace(machine.target, dots=dots))
         self.machine, self._bundle, self._prefix = machine, bundle, prefix
         sizes = [CACHE_LINE, driver.team_bytes(bundle.schedules[-1].threads)]
         sizes += [math.prod(x.shape) * x.dtype.itemsize for x in bundle.outputs.values()]
@@ -88,7 +86,7 @@ class Library:
         weights = "ptr %weights, i64 %size, i32 %threads, ptr %out"
         inputs = "".join(f", ptr %input{i}" for i in range(len(self._bundle.inputs)))
         # All that runs before the CPU is known to be fit must keep to the instructions that every one has.
-        plain = f' "target-cpu"="{"x86-64" if target.is_x86 else "generic"}" "target-features"=""'
+        plain = f' "target-cpu"="{"x86-64" if target.is_x86 else "generic"}"'
         api = {
             f"i32 @{self._prefix}_create(ptr %path, i32 %threads, ptr %out){plain}": self._create,
             f"i32 @{self._prefix}_create_from_memory({weights}){plain}": self._create_from_memory,

@@ -32,13 +32,14 @@ def _core(name: str, l1: int, l2: int, *dots: str) -> Target:
 
 
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_PLAIN = {name: replace(target, dots=()) for name, target in TARGETS.items()}
 _LEVELS = {
-    "generic": TARGETS["neon"],
-    "x86-64": TARGETS["sse"],
-    "x86-64-v2": replace(TARGETS["sse"], cpu="x86-64-v2", needs=_V2),
-    "x86-64-v3": TARGETS["avx2"],
-    "x86-64-v4": TARGETS["avx512"],
-    **TARGETS,
+    "generic": _PLAIN["neon"],
+    "x86-64": _PLAIN["sse"],
+    "x86-64-v2": replace(_PLAIN["sse"], cpu="x86-64-v2", needs=_V2),
+    "x86-64-v3": _PLAIN["avx2"],
+    "x86-64-v4": _PLAIN["avx512"],
+    **_PLAIN,
 }
 _CORES = {
     name: target
@@ -60,14 +61,14 @@ _CORES = {
         "cortex-a75 cortex-a76 cortex-a77": _core("neon", 64, 256, "dotprod"),
         "cortex-a78 cortex-a78ae": _core("neon", 32, 256, "dotprod"),
         "cortex-x1 neoverse-n1": _core("neon", 64, 1024, "dotprod"),
-        "cortex-a510 cortex-a520": _core("neon", 32, 128, "dotprod", "i8mm", "bf16"),
-        "cortex-a710 cortex-a715 cortex-a720": _core("neon", 32, 256, "dotprod", "i8mm", "bf16"),
-        "cortex-x2 cortex-x3 cortex-x4": _core("neon", 64, 1024, "dotprod", "i8mm", "bf16"),
-        "neoverse-n2 neoverse-v1 neoverse-v2": _core("neon", 64, 1024, "dotprod", "i8mm", "bf16"),
+        "cortex-a510 cortex-a520": _core("neon", 32, 128, "dotprod", "bf16"),
+        "cortex-a710 cortex-a715 cortex-a720": _core("neon", 32, 256, "dotprod", "bf16"),
+        "cortex-x2 cortex-x3 cortex-x4": _core("neon", 64, 1024, "dotprod", "bf16"),
+        "neoverse-n2 neoverse-v1 neoverse-v2": _core("neon", 64, 1024, "dotprod", "bf16"),
         "apple-a12": _core("neon", 128, 2048),
         "apple-a13 apple-a14 apple-m1": _core("neon", 128, 2048, "dotprod"),
         "apple-a15 apple-a16 apple-a17 apple-m2 apple-m3 apple-m4": _core(
-            "neon", 128, 2048, "dotprod", "i8mm", "bf16"
+            "neon", 128, 2048, "dotprod", "bf16"
         ),
     }.items()
     for name in names.split()
