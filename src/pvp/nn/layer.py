@@ -31,6 +31,9 @@ class Layer:
     # For the manual: what of the format's own definition this class does not run.
     refuses: ClassVar[str] = ""
 
+    # Whether it reads or makes 8-bit steps, which is what makes a model an int8 one.
+    is_quantized: ClassVar[bool] = False
+
     layer_name = ""
     layer_type = ""
     output_count = 1

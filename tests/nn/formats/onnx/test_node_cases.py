@@ -13,7 +13,7 @@ import pvp.nn
 from pvp.nn.formats.onnx import LAYERS
 from pvp.nn.formats.onnx.writer import to_onnx
 
-OPERATORS = sorted(name for _, name in LAYERS)
+OPERATORS = sorted(name for _, name in LAYERS if "." not in name)  # Other domains have no cases here.
 WITHOUT_CASES = {
     "GlobalLpPool",
     "MaxRoiPool",

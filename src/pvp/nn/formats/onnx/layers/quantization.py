@@ -15,16 +15,31 @@ from pvp.nn.graph import Value
 from pvp.nn.ops.base import require
 
 
-class _Quantizing(Operator):
-    refuses = "Blocked quantisation."
+def quantized(
+    graph: Builder, x: Value, scale: Value, zero: Value | None, dtype: np.dtype[Any], axis: int = 1
+) -> Value:
+    """`dtype` holds where there is no zero point to show it."""
+    dtype = dtype if zero is None else zero.dtype
+    require(dtype.kind in "iu", f"{dtype} is not an integer type")
+    if x.dtype == np.float32 and (step := _one_step(scale, zero, dtype)):
+        return graph.apply(ops.Quantize(*step, dtype), x)
+    steps = graph.elementwise("round", x / spread(scale, x, axis))
+    shifted = steps if zero is None else steps + spread(zero, x, axis)
+    return graph.clip(shifted, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
-    axis: int = 1
-    block_size: Literal[0] = 0
-    output_dtype: int = 0
 
-    def spread(self, vector: Value, x: Value) -> Value:
-        shaped = vector.reshape(()) if vector.size == 1 else along(vector, self.axis, x.ndim)
-        return shaped.astype(np.float32)
+def dequantized(graph: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
+    if step := _one_step(scale, zero, x.dtype):
+        return graph.apply(ops.Dequantize(*step), x)
+    steps = x.astype(np.float32)
+    return (steps if zero is None else steps - spread(zero, x, axis)) * spread(scale, x, axis)
+
+
+def spread(given: Value, x: Value, axis: int) -> Value:
+    """A scale or zero point, shaped to broadcast over `x`. That of a batch of matrices already is."""
+    if given.size == 1:
+        return given.reshape(()).astype(np.float32)
+    return (along(given, axis, x.ndim) if given.ndim == 1 else given).astype(np.float32)
 
 
 def _one_step(scale: Value, zero: Value | None, dtype: np.dtype[Any]) -> tuple[float, int] | None:
@@ -35,24 +50,36 @@ def _one_step(scale: Value, zero: Value | None, dtype: np.dtype[Any]) -> tuple[f
     return scale.numpy().item(), 0 if zero is None else zero.numpy().item()
 
 
-@onnx("QuantizeLinear")
+class _Quantizing(Operator):
+    refuses = "Blocked quantisation."
+    is_quantized = True
+
+    axis: int = 1
+    block_size: Literal[0] = 0
+    output_dtype: int = 0
+
+
+@onnx("QuantizeLinear", "com.microsoft.QuantizeLinear")
 class QuantizeLinear(_Quantizing):
     ignored = frozenset({"saturate", "precision"})
 
     def lower(self, graph: Builder, x: Value, scale: Value, zero: Value | None = None) -> Value:
-        dtype = computed_type(self.output_dtype or pb.TensorProto.UINT8) if zero is None else zero.dtype
-        require(dtype.kind in "iu", f"{dtype} is not an integer type")
-        if x.dtype == np.float32 and (step := _one_step(scale, zero, dtype)):
-            return graph.apply(ops.Quantize(*step, dtype), x)
-        steps = graph.elementwise("round", x / self.spread(scale, x))
-        shifted = steps if zero is None else steps + self.spread(zero, x)
-        return graph.clip(shifted, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        dtype = computed_type(self.output_dtype or pb.TensorProto.UINT8)
+        return quantized(graph, x, scale, zero, dtype, self.axis)
 
 
-@onnx("DequantizeLinear")
+@onnx("DequantizeLinear", "com.microsoft.DequantizeLinear")
 class DequantizeLinear(_Quantizing):
     def lower(self, graph: Builder, x: Value, scale: Value, zero: Value | None = None) -> Value:
-        if step := _one_step(scale, zero, x.dtype):
-            return graph.apply(ops.Dequantize(*step), x)
-        steps = x.astype(np.float32)
-        return (steps if zero is None else steps - self.spread(zero, x)) * self.spread(scale, x)
+        return dequantized(graph, x, scale, zero, self.axis)
+
+
+@onnx("DynamicQuantizeLinear")
+class DynamicQuantizeLinear(Operator):
+    is_quantized = True
+
+    def lower(self, graph: Builder, x: Value) -> list[Value]:
+        low, high = graph.minimum(x.min(), 0), graph.maximum(x.max(), 0)
+        scale = graph.where(high > low, (high - low) / 255, 1)
+        zero = graph.clip(graph.elementwise("round", -low / scale), 0, 255).astype(np.uint8)
+        return [quantized(graph, x, scale, zero, zero.dtype), scale, zero]

@@ -77,7 +77,7 @@ class ConvTranspose(Windowed):
         return before, total - before
 
 
-class _Pooling(Windowed):
+class Pooling(Windowed):
     ceil_mode: bool = False
 
     def pool(self, kind: Literal["max", "average"], x: Value, count_pads: bool = False) -> ops.Pool:
@@ -86,7 +86,7 @@ class _Pooling(Windowed):
 
 
 @onnx("AveragePool")
-class AveragePool(_Pooling):
+class AveragePool(Pooling):
     count_include_pad: bool = False
 
     def lower(self, graph: Builder, x: Value) -> Value:
@@ -98,7 +98,7 @@ class AveragePool(_Pooling):
 
 
 @onnx("LpPool")
-class LpPool(_Pooling):
+class LpPool(Pooling):
     p: PositiveInt = 2
 
     def lower(self, graph: Builder, x: Value) -> Value:
@@ -108,7 +108,7 @@ class LpPool(_Pooling):
 
 
 @onnx("MaxPool")
-class MaxPool(_Pooling):
+class MaxPool(Pooling):
     storage_order: Literal[0, 1] = 0
 
     def lower(self, graph: Builder, x: Value) -> list[Value]:
