@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from pvp.plugins.buckets import DataBucket, Params
     from pvp.plugins.context import Context
     from pvp.plugins.python import node
+    from pvp.quantizing import quantize
     from pvp.results import ItemError, Result
     from pvp.values import SKIP, Image, InputFile, Item, Json, Rect, Size, Skip, Tensor
 
 __all__ = [
     "SKIP", "ConfigError", "Context", "DataBucket", "Detections", "Image", "InputFile", "Item", "ItemError",
     "Json", "Params", "Pipeline", "PvpError", "Rect", "Result", "Run", "RunError", "Size", "Skip", "Tensor",
-    "load", "nn", "node",
+    "load", "nn", "node", "quantize",
 ]  # fmt: skip
 
 _HOMES = {
@@ -34,6 +35,7 @@ _HOMES = {
     "plugins.buckets": ("DataBucket", "Params"),
     "plugins.context": ("Context",),
     "plugins.python": ("node",),
+    "quantizing": ("quantize",),
     "results": ("ItemError", "Result"),
     "values": ("SKIP", "Image", "InputFile", "Item", "Json", "Rect", "Size", "Skip", "Tensor"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +10,11 @@ import typer
 
 from pvp.cli import model_options as options
 from pvp.cli.common import reserve_stdout
+from pvp.cli.model_quantize import quantize
 from pvp.errors import PvpError
 
 app = typer.Typer(
-    help="Show, time, verify, convert or export a Caffe, FeatherCNN, ONNX or ncnn model.",
+    help="Show, time, verify, convert, quantise or export a Caffe, FeatherCNN, ONNX or ncnn model.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -73,9 +75,13 @@ def verify(
     outputs: options.Outputs = None,
     threads: options.Threads = None,
     tolerance: Annotated[
-        float,
-        typer.Option(min=0, metavar="SHARE", help="The error allowed, as a share of a blob's largest value."),
-    ] = 1e-4,
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SHARE",
+            help="The error allowed, as a share of a blob's largest value. Default: by the precision.",
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check the compiled net against the NumPy reference, and your layers against themselves."""
@@ -108,6 +114,7 @@ def convert(
     if precision != "fp32":
         raise PvpError(
             f'--precision {precision}: convert keeps every weight as it is, so only "fp32" applies.'
+            " For int8 there is `pvp model quantize`."
         )
     stdout, shapes = reserve_stdout(), options.parsed_shapes(shape)
     result = pvp.nn.convert(model, weights, to=out, layers=layers or (), outputs=outputs, shapes=shapes)
@@ -141,7 +148,9 @@ def export(
     from pvp.nn.export import export_net
 
     stdout, shapes = reserve_stdout(), options.parsed_shapes(shape)
-    net = pvp.nn.load(model, weights, precision=precision, layers=layers or (), outputs=outputs)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "this CPU")  # Only the target's matters.
+        net = pvp.nn.load(model, weights, precision=precision, layers=layers or (), outputs=outputs)
     result = export_net(
         net,
         out,
@@ -153,3 +162,6 @@ def export(
         overwrite=overwrite,
     )
     report_export(stdout, result)
+
+
+app.command()(quantize)

@@ -31,7 +31,9 @@ Layers = Annotated[
         "--layers", metavar="FILE", help="A Python file or a library with your layers. May be repeated."
     ),
 ]
-Precision = Annotated[str, typer.Option("--precision", metavar="NAME", help="What the net computes in.")]
+Precision = Annotated[
+    str, typer.Option("--precision", metavar="NAME", help="fp32, bf16, or int8 for a quantised model.")
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[INPUT=]1x3x224x224", help="An input's shape. May be repeated."),
@@ -66,14 +68,16 @@ class Opened:
     ) -> None:
         import pvp.nn
         from pvp.nn.formats.files import kind_of, located
+        from pvp.nn.inspection.rounding import precision_of
 
-        self.name, self.precision = model, precision
+        self.name = model
         self.shapes, self.inputs = parsed_shapes(shapes), _by_input("--input", inputs, _array)
         self.is_untrained = weights is None and kind_of(located(model)) in ("prototxt", "param")
         load = partial(pvp.nn.load, model, weights)
         if self.is_untrained:
             load = partial(pvp.nn.load_untrained, model, shapes=self.shapes or self._shapes_of_inputs())
         self.net = load(threads=threads, precision=precision, layers=layers or (), outputs=outputs)
+        self.precision = precision_of(self.net)
 
     def _shapes_of_inputs(self) -> Mapping[str, Shape] | Shape:
         if isinstance(self.inputs, dict):

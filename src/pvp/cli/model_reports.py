@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -22,27 +23,60 @@ from pvp.nn.inspection.timing import Benchmark, Step
 from pvp.nn.inspection.verification import Verification
 from pvp.nn.ops import FLOAT32, TensorType
 from pvp.nn.ops.base import show_shape
+from pvp.nn.quantization.api import Quantization
 
 if TYPE_CHECKING:
     from pvp.nn.export import Export
 
 _UNWRAPPED = 10_000  # A file or a pipe gets each row on one line.
 _LONGEST_METHOD = 40
+_WORST_SHOWN = 5
 
 
-class Report:
-    def __init__(self, stdout: TextIO, opened: Opened, *, as_json: bool) -> None:
-        self._stdout, self._opened, self._as_json = stdout, opened, as_json
+class _Printer:
+    def __init__(self, stdout: TextIO) -> None:
+        self._stdout = stdout
         self._console = Console(file=stdout, width=None if stdout.isatty() else _UNWRAPPED)
+
+    def _line(self, text: str, style: str = "") -> None:
+        self._console.print(Text("\n".join(map(_printable, text.split("\n"))), style), soft_wrap=True)
+
+    def _table(self, words: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        table = Table(
+            *(Column(title, overflow="fold") for title in words),
+            *(Column(title, justify="right", no_wrap=True) for title in numbers),
+            box=box.SIMPLE_HEAD,
+            show_edge=False,
+            pad_edge=False,
+            collapse_padding=True,
+        )
+        for row in rows:
+            table.add_row(*(Text(_printable(cell)) for cell in row))
+        with self._console.capture() as drawn:
+            self._console.print(table)
+        print("", *map(str.rstrip, drawn.get().splitlines()), sep="\n", file=self._stdout)
+
+    def _worst(self, losses: Mapping[str, float], title: str) -> None:
+        if rows := [[layer, f"{loss:.1e}"] for layer, loss in losses.items()]:
+            self._table(["layers that lose most"], [title], rows[:_WORST_SHOWN])
+
+
+class Report(_Printer):
+    def __init__(self, stdout: TextIO, opened: Opened, *, as_json: bool) -> None:
+        super().__init__(stdout)
+        self._opened, self._as_json = opened, as_json
 
     def summary(self, result: Summary) -> None:
         if self._begin(result):
             return
         previous = [list(result.inputs), *(list(layer.outputs) for layer in result.layers)]
         rows = [_layer_row(layer, before) for layer, before in zip(result.layers, previous)]
-        self._table(["layer", "type", "reads", "gives"], ["weights", "FLOPs"], rows)
+        self._table(["layer", "type", "reads", "gives"], ["weights", "FLOPs", "precision"], rows)
         weights, flops = (sum(getattr(x, name) for x in result.layers) for name in ("weights", "flops"))
         self._line(f"\n{_counted(len(rows), 'layer')}, {_amount(weights)} weights, {_amount(flops)} FLOPs")
+        if used := Counter(layer.precision for layer in result.layers if layer.precision):
+            counts = ", ".join(f"{_counted(count, 'layer')} in {name}" for name, count in used.most_common())
+            self._line(f"Products: {counts}. All else is computed in fp32.")
         for name, type in result.outputs.items():
             self._line(f"Output {name}: {type or 'its shape depends on the data'}")
 
@@ -52,12 +86,12 @@ class Report:
         peak, total = result.peak_flops, sum(step.seconds for step in result.steps)
         self._line(f"{_counted(result.threads, 'thread')}, {result.target}, limit {peak / 1e9:.0f} GFLOP/s")
         rows = [row for step in result.steps for row in _step_rows(step, total, peak)]
-        self._table(["layer", "method"], ["ms", "of time", "GFLOP/s", "of limit"], rows)
+        self._table(["layer", "method", "precision"], ["ms", "of time", "GFLOP/s", "of limit"], rows)
         legend = ["\nA layer that is not listed is fused into a listed one, or costs nothing."]
         if any(len(step.methods) > 1 for step in result.steps):
             legend.append("One marked + runs together with the row above, which has the time of both.")
         if any(step.flops > peak * step.seconds for step in result.steps):
-            legend.append("FLOPs are those of the direct method, so one that saves work can pass 100%.")
+            legend.append("The limit is for direct float32, so less work or precision can pass 100%.")
         self._line("\n".join(legend), "dim")
         rate = sum(step.flops for step in result.steps) / result.median_seconds
         self._line(
@@ -75,6 +109,7 @@ class Report:
         if result.output_errors:
             rows = [[name, f"{error:.1e}"] for name, error in result.output_errors.items()]
             self._table(["output"], ["error"], rows)
+        self._worst(result.losses, "own RMS error")
         self._line("")
         for note in result.notes:
             self._line(f"Note: {note}.", "yellow")
@@ -83,6 +118,10 @@ class Report:
         if result.passed:
             layers = _counted(len(result.layer_errors), "layer")
             self._line(f"Passed: {layers} within {result.tolerance:g} of the NumPy reference.", "green")
+            if self._opened.precision == "int8":
+                self._line(
+                    "Each is held to the steps it was given, since one that rounds otherwise spreads.", "dim"
+                )
 
     def _begin(self, result: Summary | Benchmark | Verification, **more: Any) -> bool:
         """Prints what every report starts with. Returns whether that was all, as it is for JSON."""
@@ -105,23 +144,25 @@ class Report:
             self._line(f"Input {name}: {type}{remark}")
         return False
 
-    def _line(self, text: str, style: str = "") -> None:
-        self._console.print(Text("\n".join(map(_printable, text.split("\n"))), style), soft_wrap=True)
 
-    def _table(self, words: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        table = Table(
-            *(Column(title, overflow="fold") for title in words),
-            *(Column(title, justify="right", no_wrap=True) for title in numbers),
-            box=box.SIMPLE_HEAD,
-            show_edge=False,
-            pad_edge=False,
-            collapse_padding=True,
+class QuantizationReport(_Printer):
+    def show(self, result: Quantization, *, as_json: bool) -> None:
+        if as_json:
+            print(json.dumps(_plain(result), indent=2, default=str), file=self._stdout)
+            return
+        self._line(f"Wrote {result.path} ({_amount(result.path.stat().st_size)}B)", "bold")
+        kept = f", and {len(result.kept_layers)} kept in fp32: {', '.join(result.kept_layers)}"
+        self._line(f"{_counted(len(result.int8_layers), 'layer')} in int8{kept * bool(result.kept_layers)}")
+        self._line(
+            f"Calibrated on {_counted(result.calibrated_on, 'picture')}."
+            f" Against float32 on {_counted(result.checked_on, 'other')}:"
         )
-        for row in rows:
-            table.add_row(*(Text(_printable(cell)) for cell in row))
-        with self._console.capture() as drawn:
-            self._console.print(table)
-        print("", *map(str.rstrip, drawn.get().splitlines()), sep="\n", file=self._stdout)
+        rows = [
+            [name, f"{x.error:.1e}", f"{x.rms_error:.1e}", "" if x.same_top is None else f"{x.same_top:.1%}"]
+            for name, x in result.accuracy.items()
+        ]
+        self._table(["output"], ["error", "RMS error", "same top answer" * any(row[3] for row in rows)], rows)
+        self._worst(result.losses, "RMS error if alone in int8")
 
 
 def report_conversion(stdout: TextIO, result: Conversion) -> None:
@@ -157,6 +198,7 @@ def _layer_row(layer: LayerSummary, previous: list[str]) -> list[str]:
         "" if layer.inputs == previous else ", ".join(layer.inputs),
         ", ".join(gives),
         *(_amount(count) if count else "" for count in (layer.weights, layer.flops)),
+        layer.precision or "",
     ]
 
 
@@ -168,8 +210,9 @@ def _step_rows(step: Step, total: float, peak: float) -> list[list[str]]:
     for layer, methods in step.methods.items():
         method = ", ".join(methods)
         short = method if len(method) <= _LONGEST_METHOD else f"{method[: _LONGEST_METHOD - 3]}..."
-        rows.append([f"+ {layer}", short] if rows else [layer, short, *figures])
-    return rows or [["", "", *figures]]
+        words = [short, step.precisions.get(layer, "")]
+        rows.append([f"+ {layer}", *words] if rows else [layer, *words, *figures])
+    return rows or [["", "", "", *figures]]
 
 
 def _check_row(check: LayerCheck) -> list[str]:

@@ -10,6 +10,7 @@ from pvp.nn.inspection.verification import verify
 from pvp.nn.layer import Id, Layer, layer
 from pvp.nn.loading import load, load_untrained
 from pvp.nn.net import Net
+from pvp.nn.quantization.api import quantize
 
 __all__ = [
     "Builder",
@@ -25,6 +26,7 @@ __all__ = [
     "layer",
     "load",
     "load_untrained",
+    "quantize",
     "summarize",
     "verify",
 ]

@@ -52,15 +52,24 @@ def convert(
     target = Path(to).expanduser()
     if (write := _WRITERS.get(target.suffix.lower())) is None:
         raise ModelError(f"{target} must end in {' or '.join(_WRITERS)}, to say which format to write")
+    files = source_files(model, weights, target)
+    contents, written = write(_Source(*files, layers, output_names(outputs), shapes), target)
+    write_model(target, contents)
+    return written
+
+
+def source_files(model: Location, weights: Location | None, target: Path) -> tuple[Path, Path | None]:
     files = located(model), None if weights is None else located(weights)
     if any(file and os.path.exists(target) and file.samefile(target) for file in files):  # noqa: PTH110
         raise ModelError(f"{target} is the model being converted: write to another file")
-    contents, written = write(_Source(*files, layers, output_names(outputs), shapes), target)
+    return files
+
+
+def write_model(target: Path, contents: bytes) -> None:
     try:
         OutputFolder(None, overwrite=True).write(target, contents)
     except OSError as error:
         raise ModelError(f"cannot write {target}: {error.strerror}") from None
-    return written
 
 
 def _as_onnx(source: _Source, target: Path) -> tuple[bytes, Conversion]:

@@ -119,6 +119,11 @@ def with_layers(read: Callable[..., Read], sources: Layers) -> Read:
 def _net(model: Model, threads: int | None, precision: str, outputs: Sequence[str] | None) -> Net:
     from pvp.nn.backends import backend_for  # It brings in LLVM.
 
+    if precision == "int8" and not model.is_quantized:
+        raise ModelError(
+            'precision "int8" needs a quantised ONNX model, and this is not one. Make one from your own'
+            " pictures: pvp model quantize MODEL [WEIGHTS] --images FOLDER -o out.onnx"
+        )
     net = Net(model, backend_for(precision), threads=threads, outputs=outputs)
     declared = {name: x.shape for name, x in net.inputs.items() if x.shape and None not in x.shape}
     if model.format == "caffe" and len(declared) == len(net.inputs):

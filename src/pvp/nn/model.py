@@ -64,6 +64,12 @@ class Model:
     layers: list[LayerCall]
     outputs: tuple[str, ...]
     constants: dict[str, Array] = field(default_factory=dict)
+    converted_from: str = ""  # The format that it was trained in, whose conventions its inputs still follow.
+
+    @property
+    def is_quantized(self) -> bool:
+        """Weights alone that are stored as integers do not count."""
+        return any(x.layer.is_quantized and x.inputs[0] not in self.constants for x in self.layers)
 
     def named_shapes(self, shapes: Shapes) -> dict[str, Shape]:
         if not isinstance(shapes, Mapping):

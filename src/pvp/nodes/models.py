@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import cv2
@@ -67,7 +68,8 @@ class ImageModel:
         self.fit, self.layout = fit, layout
         no_batch_axis = self.net.format == "ncnn" or len(shape) == 3
         self._one_at_a_time = no_batch_axis or (self.net.format == "onnx" and shape[0] == 1)
-        usual = "gray" if axes.get("c") == 1 else "rgb" if self.net.format == "onnx" else "bgr"
+        trained_in = self.net.model.converted_from or self.net.format
+        usual = "gray" if axes.get("c") == 1 else "rgb" if trained_in == "onnx" else "bgr"
         self._color = color or usual
         self._image_net = None
         if len(shape) == 4 or no_batch_axis:
@@ -95,6 +97,16 @@ class ImageModel:
             count = min(1 << left.bit_length() - 1, _LARGEST_BATCH) if alike else 1
             outputs += self._run_batch(pixels[len(outputs) : len(outputs) + count])
         return outputs
+
+    def input_for(self, image: pvp.Image) -> pvp.Tensor:
+        """What the model's own first layer is given for this image."""
+        return self._normalizer.run(self._pixels(image)[None])[self._normalizer.outputs[0]]
+
+    @cached_property
+    def _normalizer(self) -> pvp.nn.Net:
+        if self._image_net is None:
+            raise pvp.PvpError("The model's input is not a batch of images.")
+        return pvp.nn.Net(self._image_net.model, self.net.backend, threads=1, outputs=list(self.net.inputs))
 
     def _run_batch(self, pixels: Sequence[pvp.Image]) -> list[Outputs]:
         if self._image_net is None:

@@ -13,6 +13,7 @@ from pvp.nn.ops import Array, TensorType
 from pvp.nn.trace import fold_constant_layers
 
 TOLERANCE = 1e-4
+TOLERANCES = {"fp32": TOLERANCE, "bf16": 2e-2, "int8": 5e-3}  # The last allows one step in 255.
 
 # Rounding leaves about this much in a result that should be all zeros.
 _NOISE_FLOOR = 1e-6
@@ -23,8 +24,8 @@ class Difference(NamedTuple):
     where: str  # Reads as "... is 0.5 at [0, 2], not 0.25".
 
 
-def difference(actual: Array, expected: Array) -> Difference:
-    """Infinities and NaNs in the same places are equal."""
+def difference(actual: Array, expected: Array, *, bytes_are_steps: bool = False) -> Difference:
+    """Infinities and NaNs in the same places are equal. Steps differ by a share of the 255 that there are."""
     if (actual.shape, actual.dtype.kind) != (expected.shape, expected.dtype.kind):
         found, wanted = (TensorType(x.shape, x.dtype) for x in (actual, expected))
         return Difference(math.inf, f"is {found}, not {wanted}")
@@ -35,6 +36,8 @@ def difference(actual: Array, expected: Array) -> Difference:
         gaps = np.where(same, 0, np.abs(np.subtract(actual, expected, dtype=np.float64)))
     place = np.unravel_index(np.argmax(gaps), gaps.shape)  # A NaN counts as the largest.
     where = f"is {actual[place].item():.7g} at {list(map(int, place))}, not {expected[place].item():.7g}"
+    if bytes_are_steps and actual.dtype in (np.int8, np.uint8):
+        return Difference(float(gaps[place]) / 255, where)
     if actual.dtype.kind != "f" or not np.isfinite(gaps[place]):
         return Difference(math.inf, where)
     largest = float(np.abs(expected[np.isfinite(expected)]).max())

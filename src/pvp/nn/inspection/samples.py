@@ -59,13 +59,18 @@ def noise(net: Net, shapes: Mapping[str, Shape], *, lowest: float = 0.0) -> dict
     return arrays
 
 
-def sample_inputs(net: Net, shapes: Shapes = (), inputs: Inputs | None = None) -> dict[str, Array]:
-    """The given arrays, and noise for the other inputs."""
+def given_inputs(net: Net, inputs: Inputs | None) -> dict[str, Array]:
     if inputs is not None and not isinstance(inputs, Mapping):
         inputs = dict.fromkeys(net.model.named_shapes(np.shape(inputs)), inputs)
     given = {name: np.asarray(array) for name, array in (inputs or {}).items()}
     for name in given.keys() - net.model.inputs.keys():
         raise InputError(f'the net has no input "{name}". {suggestion(name, net.inputs)}')
+    return given
+
+
+def sample_inputs(net: Net, shapes: Shapes = (), inputs: Inputs | None = None) -> dict[str, Array]:
+    """The given arrays, and noise for the other inputs."""
+    given = given_inputs(net, inputs)
     sizes = input_shapes(net, net.model.named_shapes(shapes) | {name: x.shape for name, x in given.items()})
     net.stage(sizes)  # A shape that cannot work is refused before memory is taken for it.
     feeds = noise(net, sizes)

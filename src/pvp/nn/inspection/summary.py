@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from pvp.nn import ops
 from pvp.nn.blame import is_built_in
-from pvp.nn.graph import Node
+from pvp.nn.graph import Graph, Node
+from pvp.nn.inspection.rounding import precision_of
 from pvp.nn.inspection.samples import input_shapes, running_layers
 from pvp.nn.model import Shapes
 from pvp.nn.net import Net
@@ -23,6 +24,7 @@ class LayerSummary:
     outputs: dict[str, TensorType | None]  # None where only running can tell.
     weights: int
     flops: int  # Of convolutions and matrix products, two for each multiply-add.
+    precision: str | None  # The one that those really use. All else is computed in float32.
     is_users: bool
 
 
@@ -43,6 +45,8 @@ def summarize(net: Net, shapes: Shapes = ()) -> Summary:
             if x.constant is not None and x.dtype.kind == "f" and x.size > 1 and x not in counted:
                 counted.add(x)
                 weights[node.layer] += x.size
+    precisions = {layer: "fp32" for layer, count in flops.items() if count}
+    precisions |= {layer: used for layer, used in _planned(net, stage.graph).items() if layer in precisions}
     layers = [
         LayerSummary(
             call.layer.layer_name,
@@ -51,12 +55,26 @@ def summarize(net: Net, shapes: Shapes = ()) -> Summary:
             {name: stage.types.get(name) for name in call.outputs if name},
             weights.pop(call.layer.layer_name, 0),
             flops.pop(call.layer.layer_name, 0),
+            precisions.get(call.layer.layer_name),
             not is_built_in(type(call.layer)),
         )
         for call in calls
     ]
     inputs = {name: value.type for name, value in stage.graph.inputs.items()}
     return Summary(inputs, {name: stage.types.get(name) for name in net.outputs}, layers)
+
+
+def _planned(net: Net, graph: Graph) -> dict[str, str]:
+    """Only a plan can tell, since the planner keeps float32 where that is faster or the CPU has no other."""
+    from pvp.nn.backends import Compiler
+
+    if precision_of(net) == "fp32" or not isinstance(net.backend, Compiler):
+        return {}
+    used = defaultdict[str, set[str]](set)
+    for step in net.backend.plan(graph, net.threads).steps:
+        for label in (label for label in step.labels if label.flops):
+            used[label.layer].add(label.precision)
+    return {layer: "+".join(sorted(names)) for layer, names in used.items()}
 
 
 def _flops(node: Node) -> int:

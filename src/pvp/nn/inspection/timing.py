@@ -28,6 +28,7 @@ class Step:
     methods: dict[str, list[str]]  # By layer. Several layers run together, band by band.
     seconds: float
     flops: int  # As a direct computation would count them.
+    precisions: dict[str, str]  # Of the products, for each layer that has some.
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,10 @@ def _by_layer(times: list[StepTime]) -> list[Step]:
     steps = []
     for _, group in groupby(times, lambda step: {label.layer for label in step.labels}):
         parts, methods = list(group), dict[str, dict[str, None]]()
-        for label in (label for part in parts for label in part.labels):
+        labels = [label for part in parts for label in part.labels]
+        for label in labels:
             methods.setdefault(label.layer, {})[label.method] = None
         listed = {layer: list(used) for layer, used in methods.items()}
-        steps.append(Step(listed, sum(x.seconds for x in parts), sum(x.flops for x in parts)))
+        precisions = {label.layer: label.precision for label in labels if label.flops}
+        steps.append(Step(listed, sum(x.seconds for x in parts), sum(x.flops for x in parts), precisions))
     return steps

@@ -22,6 +22,7 @@ from pvp.nn.model import InputSpec, LayerCall, Model
 from pvp.nn.ops import Array
 from pvp.nn.registry import UnsupportedLayers, Use, require_supported
 
+CONVERTED_FROM = "pvp.converted_from"
 NEWEST_OPSET = 29
 MAX_CALL_DEPTH = 64
 MAX_NODES = 200_000
@@ -78,7 +79,8 @@ class _Reader:
         if pb.TensorProto.BFLOAT16 in types.values():
             raise ModelError("outputs of element type bfloat16 are not supported: NumPy has no such type")
         halves = {name for name in types if types[name] == pb.TensorProto.FLOAT16}
-        return Model("onnx", inputs, _narrowing(body.layers, halves), body.outputs, body.constants)
+        origin = next((x.value for x in self.proto.metadata_props if x.key == CONVERTED_FROM), "")
+        return Model("onnx", inputs, _narrowing(body.layers, halves), body.outputs, body.constants, origin)
 
     def body(self, graph: pb.GraphProto, scope: _Scope) -> Body:
         if graph.sparse_initializer:

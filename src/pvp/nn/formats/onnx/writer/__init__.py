@@ -13,6 +13,7 @@ from contextlib import suppress
 import onnx
 
 from pvp.nn.errors import ModelError
+from pvp.nn.formats.onnx.reader import CONVERTED_FROM
 from pvp.nn.formats.onnx.writer import detection, fusing, rules
 from pvp.nn.formats.onnx.writer.exporter import Exporter
 from pvp.nn.formats.onnx.writer.probing import Probes, SizeBound, Tracer
@@ -26,7 +27,12 @@ _RULES = {**rules.RULES, **fusing.RULES, **detection.RULES}
 
 def to_onnx(net: Net, shapes: Mapping[str, Shape] | None = None) -> onnx.ModelProto:
     """`shapes` take the place of the inputs' declared ones. They hold for any axis that cannot be free."""
-    tracer = Tracer(net, shapes or {})
+    model = _with_most_free_axes(Tracer(net, shapes or {}))
+    model.metadata_props.add(key=CONVERTED_FROM, value=net.model.converted_from or net.format)
+    return model
+
+
+def _with_most_free_axes(tracer: Tracer) -> onnx.ModelProto:
     for free in tracer.choices_of_free_axes():
         with suppress(SizeBound):
             return _exported(tracer.probes(free))
