@@ -52,6 +52,7 @@ _NAMED = {
     kind.name: kind for kind in (INT, FLOAT, BOOL, STRING, SIZE, RECT, IMAGE, TENSOR, DETECTIONS, JSON, ANY)
 } | {"opencv_Mat": IMAGE, "open_Mat": IMAGE, "opencv_Size": SIZE, "opencv_Rect": RECT}
 _NAMED["list"] = DataType("list", ANY)
+TYPE_NAMES = tuple(_NAMED)
 
 
 def list_of(element: DataType) -> DataType:

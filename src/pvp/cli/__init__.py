@@ -11,6 +11,8 @@ from pvp.cli.check import check
 from pvp.cli.nodes import nodes
 from pvp.cli.replay import replay
 from pvp.cli.run import run
+from pvp.cli.schema import schema
+from pvp.cli.view import view
 from pvp.errors import PvpError
 
 app = typer.Typer(
@@ -23,7 +25,9 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(check)
+app.command()(view)
 app.command()(nodes)
+app.command()(schema)
 app.command()(replay)
 app.add_typer(model.app, name="model")
 # The compiler's flags pass through, and -h must not be found inside one such as -pthread.

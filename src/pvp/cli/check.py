@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, reserve_stdout
 
@@ -12,12 +15,27 @@ if TYPE_CHECKING:
     from pvp.pipeline.streams import Stream
 
 
-def check(config: ConfigArgument, settings: SetOption = None) -> None:
+class Format(StrEnum):
+    TEXT = "text"
+    MERMAID = "mermaid"
+    DOT = "dot"
+
+
+def check(
+    config: ConfigArgument,
+    settings: SetOption = None,
+    form: Annotated[Format, typer.Option("--format", help="How to write the graph.")] = Format.TEXT,
+) -> None:
     """Report every problem in a config, or show its resolved graph."""
     stdout = reserve_stdout()
     pipeline = load_pipeline(config, settings)
     graph = pipeline.graph
     streams = [] if any(source.of_subgraph for source in graph.sources) else pipeline.streams()
+    if form is not Format.TEXT:
+        from pvp.pipeline.diagrams import to_dot, to_mermaid
+
+        print(to_dot(graph) if form is Format.DOT else to_mermaid(graph), file=stdout)
+        return
     lines = [f"{source.end}: source of {source.type}" for source in graph.sources]
     lines += _describe(graph.nodes)
     lines.append(f"Results: {', '.join(graph.results) or 'none'}")

@@ -12,6 +12,7 @@ import typer
 from pvp.errors import PvpError
 
 if TYPE_CHECKING:
+    from pvp.pipeline.config import Given
     from pvp.pipeline.loading import Pipeline
 
 ConfigArgument = Annotated[Path, typer.Argument(metavar="CONFIG", help="A JSON5 or YAML file.")]
@@ -25,9 +26,8 @@ SetOption = Annotated[
 ]
 
 
-def load_pipeline(config: Path, settings: list[str] | None) -> Pipeline:
+def parse_settings(settings: list[str] | None) -> dict[str, Given]:
     from pvp.pipeline.config import Given
-    from pvp.pipeline.loading import load
 
     overrides = {}
     for setting in settings or ():
@@ -35,7 +35,13 @@ def load_pipeline(config: Path, settings: list[str] | None) -> Pipeline:
         if not equals:
             raise PvpError(f"--set {setting}: Write it as NODE.PARAM=VALUE.")
         overrides[target.strip()] = Given.typed(text)
-    pipeline = load(config, overrides)
+    return overrides
+
+
+def load_pipeline(config: Path, settings: list[str] | None) -> Pipeline:
+    from pvp.pipeline.loading import load
+
+    pipeline = load(config, parse_settings(settings))
     for warning in pipeline.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     return pipeline

@@ -32,6 +32,9 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files from an earlier run.")
     ] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a span for each call, to open in Perfetto.")
+    ] = None,
 ) -> None:
     """Run a pipeline, printing a line of JSON for each item."""
     from pvp.pipeline.crashes import name_crashes
@@ -39,7 +42,9 @@ def run(
 
     name_crashes()
     stdout = reserve_stdout()
-    running = load_pipeline(config, settings).run(workers=workers, out=out or NEW_FOLDER, overwrite=overwrite)
+    running = load_pipeline(config, settings).run(
+        workers=workers, out=out or NEW_FOLDER, overwrite=overwrite, timed=sys.stderr.isatty(), trace=trace
+    )
     try:
         try:
             with running, _progress(running, stdout) as emit:
@@ -50,6 +55,10 @@ def run(
         print(error, file=sys.stderr)
         raise typer.Exit(1) from None
     finally:
+        if sys.stderr.isatty():
+            from pvp.cli.timing_table import print_timings
+
+            print_timings(running)
         if running.failed:
             print(f"{running.failed} of {running.items} items failed.", file=sys.stderr)
         if not out and running.out and running.out.path:

@@ -156,6 +156,8 @@ def _by_node(
     found: dict[str, dict[str, Given]] = {}
     for target, value in overrides.items():
         node, _, key = target.partition(".")
+        if key and "/" in node:  # A node of a subgraph, which finds it by the leading slash.
+            node, key = node[: node.index("/")], target[node.index("/") :]
         if not key:
             problems.add(f"--set {target}", "Write it as NODE.PARAM=VALUE.")
         elif node not in nodes:

@@ -50,6 +50,8 @@ class Node:
     body: Graph | None = None
     """What a subgraph holds, or what `for_each` runs for each element."""
     for_each: tuple[str, ...] = ()
+    is_relay: bool = False
+    """Whether it only stands for an input or output of an inlined subgraph."""
 
     @property
     def ends(self) -> list[End]:
@@ -130,7 +132,7 @@ def _relay(end: End, kind: DataType, feeds: tuple[Feed, ...]) -> Node:
     relay = NodeType(
         "relay", *ports, (), Mode.PARALLEL, lambda params, context: Instance(lambda value: value)
     )
-    return Node(end.node, relay, (feeds,))
+    return Node(end.node, relay, (feeds,), is_relay=True)
 
 
 def look_ahead(nodes: Sequence[Node]) -> int | None:

@@ -21,9 +21,10 @@ def open_node(node: Node, context: Context) -> Instance:
     params = {**node.params, **node.per_stream.get(context.stream or "", {})}
     own = replace(context, node=node.name, output_names=tuple(port.name for port in node.type.outputs))
     try:
-        return node.type.open(detached(params), own)
+        instance: Instance = context.watch(node, node.type.open(detached(params), own))
     except (Exception, SystemExit) as error:
         raise PvpError(f'Node "{node.name}" cannot start: {explain(error)}') from None
+    return instance
 
 
 class Instances(dict[Node, Instance]):

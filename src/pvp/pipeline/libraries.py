@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,17 @@ from pvp.plugins.contract import Declared, Library, NodeType
 from pvp.plugins.installed import installed_libraries
 
 _FILE_SUFFIXES = (".py", ".so", ".dylib", ".dll", *CONFIG_SUFFIXES)
+_reused: ContextVar[dict[Path | str, Library]] = ContextVar("reused")
+
+
+@contextmanager
+def reusing(libraries: dict[Path | str, Library]) -> Iterator[None]:
+    """Configs that are loaded in the block take their libraries from here, and add those that are new."""
+    token = _reused.set(libraries)
+    try:
+        yield
+    finally:
+        _reused.reset(token)
 
 
 class Libraries:
@@ -86,16 +99,17 @@ class Libraries:
         raise PvpError(f'There is no function "{func}"{unless}. {suggestion(func, names)}')
 
     def _load(self, place: Path | str) -> Library:
-        if place not in self._loaded:
+        known = _reused.get(self._loaded)
+        if place not in known:
             if isinstance(place, str):
-                self._loaded[place] = python.PythonLibrary.from_name(place)
+                known[place] = python.PythonLibrary.from_name(place)
             elif place.suffix == ".py":
-                self._loaded[place] = python.PythonLibrary.from_file(place)
+                known[place] = python.PythonLibrary.from_file(place)
             else:
                 from pvp.plugins.native import load_library
 
-                self._loaded[place] = load_library(place)
-        return self._loaded[place]
+                known[place] = load_library(place)
+        return self._loaded.setdefault(place, known[place])
 
 
 def _locate(text: str, folder: Path) -> Path | str:

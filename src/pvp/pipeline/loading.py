@@ -19,6 +19,7 @@ from pvp.pipeline.graph import Graph
 from pvp.pipeline.problems import Problem, Problems
 from pvp.pipeline.run import Run
 from pvp.pipeline.streams import Stream, make_streams
+from pvp.pipeline.timing import Timings
 
 NEW_FOLDER: Any = object()
 """As `out`: a new folder in `runs/`, made only if something is written."""
@@ -65,10 +66,13 @@ class Pipeline:
         workers: int | None = None,
         out: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
+        timed: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> Run:
         """Opens the nodes and starts. Without `out`, nothing is saved and sinks do not run.
 
         `inputs` replaces sources by name: with an iterable of values, or a dict of those for several streams.
+        `timed` keeps each node's time in `run.timings`. `trace` names a file for Perfetto, and times too.
         """
         if workers is not None and workers < 1:
             raise PvpError(f"workers is {workers}, but must be at least 1.")
@@ -81,7 +85,11 @@ class Pipeline:
             folder = OutputFolder(path, overwrite=overwrite, inputs=partial(self._files_read, streams))
         elif sinks := [node.name for node in self.graph.nodes if is_sink(node)]:
             warnings.warn(f'"{sinks[0]}" will write nothing, since the run has no out=.', stacklevel=2)
-        return Run(self.graph, streams, workers, folder)
+        timings = Timings() if timed else None
+        if trace is not None:
+            guard = OutputFolder(None, overwrite=overwrite, inputs=partial(self._files_read, streams))
+            timings = Timings(Path(trace).expanduser(), folder or guard)
+        return Run(self.graph, streams, workers, folder, timings)
 
     def _files_read(self, streams: Sequence[Stream]) -> Iterator[Path]:
         yield from self.graph.files

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -22,6 +22,7 @@ from pvp.pipeline.graph import Graph
 from pvp.pipeline.instances import Instances
 from pvp.pipeline.scheduler import Lane, Scheduler
 from pvp.pipeline.streams import Stream
+from pvp.pipeline.timing import Timings
 from pvp.pipeline.workers import Workers
 from pvp.plugins.context import Context
 from pvp.plugins.faults import explain
@@ -44,7 +45,12 @@ class Run:
     """
 
     def __init__(
-        self, graph: Graph, streams: Sequence[Stream], workers: int | None, out: OutputFolder | None
+        self,
+        graph: Graph,
+        streams: Sequence[Stream],
+        workers: int | None,
+        out: OutputFolder | None,
+        timings: Timings | None = None,
     ) -> None:
         lengths = [stream.length for stream in streams]
         self.total: int | None = None if None in lengths else sum(filter(None, lengths))
@@ -54,6 +60,7 @@ class Run:
         self.summaries: dict[str | None, dict[str, Any]] = {}
         """What nodes returned from `close`, by stream and node. The stream is None for a shared instance."""
         self.out = out
+        self.timings = timings
 
         self._count = workers or available_cores()
         budget = min(self._count, available_cores())
@@ -71,6 +78,9 @@ class Run:
         self._context = Context(
             budget=budget, threads=self._workers.threads, share=self._workers.share, out=out
         )
+        if timings:
+            self._context = replace(self._context, watch=timings.watch)
+            streams = [timings.watch_decoding(graph, stream) for stream in streams]
         self._waiting = deque(sorted(streams, key=lambda stream: not stream.is_fleeting))
         self._active: dict[Lane, tuple[Stream, Instances]] = {}
         self._faults: list[str] = []
@@ -80,6 +90,7 @@ class Run:
 
         keep_freed_frames()
         with ExitStack() as stack:
+            stack.enter_context(timings or nullcontext())
             self._shared = Instances(
                 [node for node in self._nodes if not node.opens_per_stream], self._context
             )
@@ -87,6 +98,8 @@ class Run:
             stack.callback(self._stop)
             self._start_streams()
             stack.enter_context(library_threads(budget if self.total == 1 else 1))
+            if timings:
+                timings.begin(self._count)
             self._workers.start()
             self._cleanup = stack.pop_all()
 

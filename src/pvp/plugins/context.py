@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from pvp.errors import PvpError
 from pvp.outputs import OutputFolder
@@ -37,6 +38,8 @@ class Context:
     out: OutputFolder | None = None
     stop_stream: Callable[[str], None] = _has_no_stream
     """`stop_stream(reason)` admits no more of this instance's stream. The run ends with that error."""
+    watch: Callable[[Any, Any], Any] = lambda node, instance: instance
+    """Wraps each instance that is opened, here or inside a `for_each`, if the run is timed."""
 
     @property
     def files(self) -> OutputFolder:

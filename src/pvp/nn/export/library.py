@@ -197,7 +197,7 @@ class Library:
 
     def _run_phases(self, code: Code, model: Pointer, first: Index, last: Index, team: Index = 0) -> None:
         run = model + self._run // 8
-        run[Run.FIRST_PHASE], run[Run.LAST_PHASE] = first, last
+        run[Run.FIRST_PHASE], run[Run.LAST_PHASE], run[Run.STAMPS] = first, last, 0
         code.call_void(driver.RUN, run, as_words(code.integer(team)))
 
     def _message(self, model: Pointer) -> Pointer:

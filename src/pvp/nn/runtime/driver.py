@@ -10,6 +10,7 @@ core's cache, and then all the others, so the caller can always finish alone.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from enum import IntEnum
 
@@ -39,7 +40,9 @@ class Run(IntEnum):
     SCRATCH = 5
     SCRATCH_BYTES = 6  # for each thread
     KERNELS = 7  # Their addresses, by number.
-    BASES = 8
+    STAMPS = 8  # 0, or a timespec for each phase, in which the caller notes when it ended.
+    CLOCK = 9  # The address of clock_gettime, which an exported model so need not link.
+    BASES = 10
 
 
 class TeamWord(IntEnum):
@@ -132,6 +135,9 @@ def _work(code: Code) -> Code:
                     cursor.value = call + (call[1] + 2)
                 _update("add", finished, 1)
         _spin(code, lambda: _read(finished) < count)  # noqa: B023 (called at once)
+        with code.when(thread.equals(0) & ~run[Run.STAMPS].equals(0)):
+            stamp, clock = as_words(run[Run.STAMPS]) + number * 2, as_words(run[Run.CLOCK]).name
+            code.emit(Int, "i32", f"call i32 {clock}(i32 {time.CLOCK_MONOTONIC}, {stamp})")
     if code.target.is_x86:
         code.call_void("llvm.x86.sse.ldmxcsr", saved)
     return code

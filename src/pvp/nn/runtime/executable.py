@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
+from pvp.layer_times import listener
 from pvp.nn.codegen.targets import Target
 from pvp.nn.kernels.base import Kernel, load_kernel
 from pvp.nn.ops import UNKNOWN, Array
@@ -17,6 +19,7 @@ from pvp.nn.runtime import teams
 from pvp.nn.runtime.driver import Run
 from pvp.nn.runtime.layout import ARENA_SLOT, CONSTANT_SLOT, FIRST_TENSOR_SLOT, as_array, gather, lay_out
 from pvp.nn.runtime.program import Linked, encode
+from pvp.nn.runtime.stopwatch import CLOCK, Stopwatch
 from pvp.nn.weights import huge_pages
 
 _TENSORS = Run.BASES + FIRST_TENSOR_SLOT
@@ -79,6 +82,11 @@ class Executable:
         words = workspace.words
         for slot, tensor in enumerate(tensors, _TENSORS):
             words[slot] = _address(tensor)
+        words[Run.STAMPS] = 0
+        if listener.heard is not None and segments is None:
+            stamps = self._stopwatch.new_stamps()
+            words[Run.STAMPS], words[Run.CLOCK] = _address(stamps), CLOCK
+            segments = self._stopwatch.timed(self._segments, stamps, listener.heard)
         for segment in segments or self._segments:
             if isinstance(segment, NumpyStep):
                 self._run_numpy(segment, workspace, tensors)
@@ -94,6 +102,10 @@ class Executable:
                     teams.idle_teams[self._threads].append(team)
         self._workspaces.append(workspace)
         return dict(zip(self.plan.outputs, tensors[len(self.plan.inputs) :]))
+
+    @cached_property
+    def _stopwatch(self) -> Stopwatch:
+        return Stopwatch(self.plan)
 
     def _workspace(self) -> Workspace:
         try:

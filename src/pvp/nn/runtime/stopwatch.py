@@ -1,0 +1,50 @@
+"""Times the layers of a real call. The driver reads the clock itself, so the call stays one foreign call."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pvp.layer_times import LayerTimes
+from pvp.nn.plan.steps import NumpyStep, Phase, Plan
+
+CLOCK = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
+_NANOSECONDS = np.array([10**9, 1])  # In each field of a timespec.
+
+
+class Stopwatch:
+    def __init__(self, plan: Plan) -> None:
+        steps = plan.steps
+        stamped = sorted(range(len(steps)), key=lambda at: not isinstance(steps[at], Phase))
+        self._phases, self._steps = sum(isinstance(step, Phase) for step in steps), len(steps)
+        layers: list[tuple[str, str]] = []
+        last_steps: list[int] = []
+        for at, step in enumerate(steps):
+            names = " + ".join(dict.fromkeys(label.layer for label in step.labels))
+            methods = " + ".join(dict.fromkeys(label.method for label in step.labels))
+            if not layers or (step.labels and (names, methods) != layers[-1]):
+                layers.append((names or methods, methods))
+                last_steps.append(at)
+            last_steps[-1] = at
+        self._layers = tuple(layers)
+        self._rows = np.append(len(steps), np.argsort(stamped)[last_steps]).astype(np.intp)
+
+    def new_stamps(self) -> np.ndarray:
+        """A timespec for the end of each phase, then for that of each NumPy step, then for the start."""
+        return np.empty((self._steps + 1, 2), np.int64)
+
+    def timed(
+        self, segments: Sequence[range | NumpyStep], stamps: np.ndarray, heard: list[LayerTimes]
+    ) -> Iterator[range | NumpyStep]:
+        stamps[-1] = 0, (start := time.clock_gettime_ns(time.CLOCK_MONOTONIC))
+        to_perf_counter, row = time.perf_counter_ns() - start, self._phases
+        for segment in segments:
+            yield segment
+            if isinstance(segment, NumpyStep):
+                stamps[row] = 0, time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+                row += 1
+        edges = (stamps[self._rows] @ _NANOSECONDS + to_perf_counter) // 1000
+        heard.append(LayerTimes(self._layers, edges.tolist()))
