@@ -1,6 +1,6 @@
 """Names the node and item when code that is not isolated brings the process down.
 
-Calls pay nothing for this: the signal's handler reads both off the Python stack.
+Calls pay nothing for this: both are read off the Python stack when the signal comes.
 """
 
 from __future__ import annotations
@@ -12,12 +12,14 @@ import signal
 import sys
 import threading
 import traceback
+from queue import Empty, SimpleQueue
 from types import FrameType
 
 from pvp.pipeline.graph import Node
 from pvp.plugins.faults import death_by, users_frames
 
 _SPARE_STACK_BYTES = 1 << 20
+_REPORT_SECONDS = 3
 _kept: list[object] = []  # What the kernel points to.
 
 
@@ -28,29 +30,32 @@ class _Stack(ctypes.Structure):
 def name_crashes() -> None:
     """Takes over the process's fatal signals, so it is for commands and not for libraries."""
     if sys.platform != "linux":
-        return faulthandler.enable()
-    import fcntl
+        faulthandler.enable()
+        return
+    libc, owner = ctypes.CDLL(None), os.getpid()
+    crashes: SimpleQueue[tuple[int, int]] = SimpleQueue()
+    reported = threading.Lock()
+    reported.acquire()
 
-    libc = ctypes.CDLL(None)
-
-    def last_words(number: int) -> None:
+    def on_signal(number: int) -> None:
+        """After a double free this thread holds its allocator's lock, so another must write the report."""
         try:
-            os.write(2, _report(number, sys._getframe()).encode(errors="backslashreplace"))
+            if os.getpid() == owner:
+                crashes.put((number, threading.get_ident()))
+                reported.acquire(timeout=_REPORT_SECONDS)
         finally:
             libc.signal(number, None)
             signal.raise_signal(number)
 
-    _kept.append(handler := ctypes.CFUNCTYPE(None, ctypes.c_int)(last_words))
-    for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
-        libc.signal(number, handler)
-
-    # Python may deadlock in a broken process, which must end all the same. So faulthandler, which needs no
-    # lock, goes first. What it writes raises SIGIO, whose handler is alarm(): the process then has 29 s.
-    tripwire, trigger = os.pipe()
-    libc.signal(signal.SIGIO, libc.alarm)
-    fcntl.fcntl(tripwire, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
-    faulthandler.enable(trigger, all_threads=False)
+    def report(tripwire: int) -> None:
+        while os.read(tripwire, 1 << 16):
+            try:
+                number, thread = crashes.get(timeout=_REPORT_SECONDS)
+            except Empty:  # What crashed was a process that a node had forked.
+                signal.alarm(0)
+            else:
+                os.write(2, _report(number, sys._current_frames()[thread]).encode(errors="backslashreplace"))
+                reported.release()
 
     def give_spare_stack(*_: object) -> None:
         """A worker whose stack has overflowed needs another to run the handler on."""
@@ -59,7 +64,28 @@ def name_crashes() -> None:
             _kept.append(memory := (ctypes.c_char * _SPARE_STACK_BYTES)())
             libc.sigaltstack(ctypes.byref(_Stack(ctypes.addressof(memory), 0, len(memory))), None)
 
-    return threading.setprofile(give_spare_stack)
+    _kept.append(handler := ctypes.CFUNCTYPE(None, ctypes.c_int)(on_signal))
+    for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
+        libc.signal(number, handler)
+    threading.Thread(target=report, args=[_tripwire(libc)], daemon=True).start()
+    threading.setprofile(give_spare_stack)
+
+
+def _tripwire(libc: ctypes.CDLL) -> int:
+    """A pipe that faulthandler writes to at a crash, before our handler runs and without the GIL.
+
+    In a broken process Python may never run again, and a crash must not become a hang. So the write also
+    raises SIGIO, whose handler is alarm(). SIGIO is 29, which ends the process in as many seconds.
+    """
+    import fcntl
+
+    tripwire, trigger = os.pipe()
+    libc.signal(signal.SIGIO, libc.alarm)
+    fcntl.fcntl(tripwire, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
+    faulthandler.enable(trigger, all_threads=False)
+    faulthandler.register(signal.SIGALRM, 2, chain=True)  # The threads' stacks are then all that we can tell.
+    return tripwire
 
 
 def _report(number: int, frame: FrameType) -> str:
