@@ -52,6 +52,15 @@ def test_calls_leak_nothing_whether_they_work_or_fail(request, library, name, ki
     assert readings[1] - readings[0] < 8 * calls  # The smallest allocation is 16 bytes.
 
 
+def test_a_million_calls_leak_nothing(mats):
+    process = opened(mats, "mat_echo", {"x": "image"}, {"y": "image"})
+    process(IMAGE)
+    before = allocated_bytes()
+    for _ in range(1_000_000):
+        process(IMAGE)
+    assert allocated_bytes() - before < 100_000
+
+
 def test_the_headers_are_clean_under_sanitizers(tmp_path):
     flags = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     library = built(tmp_path, "values.cpp", "mats.cpp", "plain.c", flags=flags, opencv=True)

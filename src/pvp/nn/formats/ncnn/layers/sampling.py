@@ -65,7 +65,7 @@ class Pooling(Layer):
         size = x.shape[axis]
         kind: Literal["mean", "max"] = "mean" if self.average else "max"
         count = size if count == UNSET else count
-        require(0 < count <= 1 << 16, f"an output size of {count} is out of range")
+        require(0 < count <= max(size, 4096), f"an output size of {count} is out of range")
         if size % count == 0:
             return graph.reduce(kind, x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]), axis + 1)
         bins = (
