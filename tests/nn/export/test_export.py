@@ -4,20 +4,24 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import compiled
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from doc_examples import ROOT, run_page
-from emulation import ARM, require_arm, require_tools
+from emulation import ARM, require_arm, require_tools, run_emulated
 from exported_nets import SHAPE, failure, onnx_net, small_net
 from model_files import assert_close, caffe_layer, noise
 from native_plugins import STRICT
 from networks import model_path
+from random_graphs import random_input, random_net
 from standalone import demo_command, link, run_demo
 
 import pvp.nn
 from pvp.errors import PvpError
+from pvp.nn import Net
+from pvp.nn.backends import Compiler
 from pvp.nn.codegen.compiler import compile_object
 from pvp.nn.codegen.targets import host_target
 from pvp.nn.export import export_net
@@ -107,6 +111,20 @@ def test_an_arm_core_is_asked_only_for_the_instructions_in_use(precision, featur
     on_old_core = ["qemu-aarch64", "-cpu", "cortex-a53", *demo_command(export, {"x": x})]
     finished = subprocess.run(on_old_core, capture_output=True, text=True)
     assert (finished.returncode, "exported for (bf16)" in finished.stderr) == (len(features), bool(features))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bf16_on_arm_is_near_float32_with_the_same_bits_at_any_threads(seed):
+    graph, feeds = compiled.graph_of(random_net(seed), random_input(seed))
+    one, three = run_emulated(graph, feeds, Compiler(machine_for(ARM, "neoverse-v1").target, "bf16"), [1, 3])
+    compiled.assert_close(one, graph.evaluate(feeds), tolerance=2e-2)
+    compiled.assert_close(three, one, tolerance=0)
+
+
+def test_bf16_is_refused_for_a_cpu_without_it(tmp_path):
+    net = Net(small_net(tmp_path).model, Compiler(machine_for(ARM, "neoverse-v1").target, "bf16"))
+    with pytest.raises(PvpError, match='"cortex-a76" has no bf16'):
+        export_net(net, tmp_path, target=ARM, cpu="cortex-a76")
 
 
 def test_int8_on_arm_has_the_results_of_this_machine(tmp_path):
