@@ -162,7 +162,7 @@ class QuantizationReport(_Printer):
             for name, x in result.accuracy.items()
         ]
         self._table(["output"], ["error", "RMS error", "same top answer" * any(row[3] for row in rows)], rows)
-        self._worst(result.losses, "RMS error if alone in int8")
+        self._worst(result.losses, "error if alone in int8")
 
 
 def report_conversion(stdout: TextIO, result: Conversion) -> None:

@@ -167,7 +167,8 @@ class _Comparison:
             self.result.notes += [note] * (note not in self.result.notes)
             return None
         message = mismatch_at(call) or self.mismatch({output: actual}, self.expected)
-        return _fault(call, f"{message}. {_ONLY_WHEN_FUSED}")
+        cause = "The losses of the layers before it add up" if self.precision == "bf16" else _ONLY_WHEN_FUSED
+        return _fault(call, f"{message}. {cause}")
 
     def chooses(self, call: LayerCall) -> bool:
         """Whether it ranks, compares or rounds, so that the least change can give quite another result."""

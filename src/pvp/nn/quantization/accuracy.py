@@ -51,13 +51,25 @@ def measure(net: Net, exact: Net, samples: Iterable[Sample]) -> dict[str, Accura
     return {name: total.accuracy() for name, total in totals.items()}
 
 
+def shares(net: Net, exact: Net, samples: Iterable[Sample]) -> list[float]:
+    """Each sample's error, as a share of the largest value that any gives in the same output."""
+    largest = []
+    for sample in samples:
+        actual, totals = net.run(sample), {name: _Totals() for name in exact.outputs}
+        for name, expected in exact.run(sample).items():
+            totals[name].add(actual[name], expected)
+        largest.append([total.largest for total in totals.values()])
+    gaps, sizes = np.moveaxis(np.array(largest), 2, 0)
+    return list((gaps / np.maximum(sizes.max(0), 1e-30)).max(1))
+
+
 def losses(switched: Net, layers: Sequence[str], samples: Iterable[Sample]) -> dict[str, float]:
-    """For each layer, the RMS error of the worst output if it alone is in int8. The worst layer is first."""
+    """For each layer, the error of the worst output if it alone is in int8. The worst layer is first."""
     totals = {layer: {name: _Totals() for name in switched.outputs} for layer in layers}
     for sample in samples:
         expected = switched.run(sample | {SWITCHES: np.zeros(len(layers), np.float32)})
         for layer, switches in zip(layers, np.eye(len(layers), dtype=np.float32)):
             for name, actual in switched.run(sample | {SWITCHES: switches}).items():
                 totals[layer][name].add(actual, expected[name])
-    worst = {layer: max(x.accuracy().rms_error for x in each.values()) for layer, each in totals.items()}
+    worst = {layer: max(x.accuracy().error for x in each.values()) for layer, each in totals.items()}
     return dict(sorted(worst.items(), key=lambda item: -item[1]))

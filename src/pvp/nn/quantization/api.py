@@ -27,9 +27,7 @@ class Quantization:
     accuracy: dict[str, Accuracy]  # By output, or by what is given to a layer that ranks or selects.
     int8_layers: list[str]
     kept_layers: list[str]  # In float32.
-    losses: dict[
-        str, float
-    ]  # If layers had to be ranked: the RMS error with each alone in int8, worst first.
+    losses: dict[str, float]  # If layers had to be ranked: the error with each alone in int8, worst first.
 
 
 def quantize(

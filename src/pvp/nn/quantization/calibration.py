@@ -87,10 +87,13 @@ class Calibration:
     def __init__(self, net: Net, axes: Mapping[str, int], samples: Iterable[dict[str, Array]]) -> None:
         """`axes` names the tensors to watch, with the axis of their channels."""
         self._seen = {name: _Seen() for name in axes}
-        self._inputs, watching = 0, _watching(net, axes)
+        self._inputs, self._net = 0, _watching(net, axes)
+        self.watch(samples)
+
+    def watch(self, samples: Iterable[dict[str, Array]]) -> None:
         for sample in samples:
             self._inputs += 1
-            for (name, seen), tally in zip(self._seen.items(), watching.run(sample).values()):
+            for (name, seen), tally in zip(self._seen.items(), self._net.run(sample).values()):
                 if not np.isfinite(tally).all():
                     raise ModelError(f'"{name}" is not finite in float32. Check how the inputs are scaled')
                 seen.add(tally[:_BINS], *tally[_BINS:].reshape(3, -1))

@@ -19,7 +19,7 @@ from pvp.nn.quantization.calibration import Calibration
 from pvp.nn.quantization.network import Network, as_model
 
 _ONE_CHECKED_IN = 4
-_SAMPLES_FOR_CHOOSING, _SAMPLES_FOR_RANKING = 16, 8
+_SAMPLES_FOR_CHOOSING, _SAMPLES_FOR_RANKING = 32, 8
 
 
 class Quantizer:
@@ -31,12 +31,17 @@ class Quantizer:
         self.calibrating = [index for index in range(len(samples)) if index not in self.checking]
         self._compared = network.comparable()
         self._exact = self._net(network.proto)
+        # Balancing and clipping each help most nets and harm some, so they are tried. Their harm is in
+        # what they cut off, which shows only on samples that they have not seen yet.
+        trying = self.calibrating[1::_ONE_CHECKED_IN]
+        self._trying = _spread(trying, _SAMPLES_FOR_CHOOSING) or self.calibrating
+        self._first = [index for index in self.calibrating if index not in self._trying] or self.calibrating
         seen = self._calibration(network, self._exact)
         evened = balanced(network, seen)
         choices = (network, seen), (evened, self._calibration(evened, self._net(evened.proto)))
-        # Balancing and clipping each help most nets and harm some, so they are tried.
         recipes = [(*choice, clip) for choice in choices for clip in (False, True)]
         self._network, self._seen, self._clip = min(recipes, key=lambda recipe: self._squared_error(*recipe))
+        self._seen.watch(self._fetched(self._trying))
 
     def model(self, kept: Collection[str]) -> onnx.ModelProto:
         return qdq.to_qdq(self._network, self._seen, kept, clip=self._clip)
@@ -45,8 +50,12 @@ class Quantizer:
         return accuracy.measure(self._net(self.model(kept)), self._exact, self._fetched(self.checking))
 
     def losses(self, layers: Sequence[str]) -> dict[str, float]:
+        """On the samples that suffer most, since those are what the largest error comes from."""
+        kept = {x.layer for x in self._network.products.values()}.difference(layers)
+        gaps = accuracy.shares(self._net(self.model(kept)), self._exact, self._fetched(self.checking))
+        worst = [index for _, index in sorted(zip(gaps, self.checking), reverse=True)]
         switched = self._net(qdq.with_switches(self._network, self._seen, layers, clip=self._clip))
-        return accuracy.losses(switched, layers, self._some(_SAMPLES_FOR_RANKING))
+        return accuracy.losses(switched, layers, self._fetched(worst[:_SAMPLES_FOR_RANKING]))
 
     def fewest_to_keep(self, kept: Sequence[str], ranked: Sequence[str], max_error: float) -> list[str]:
         """`kept`, and as many of the first of `ranked` as it takes."""
@@ -66,18 +75,19 @@ class Quantizer:
     def _calibration(self, network: Network, net: Net) -> Calibration:
         axes = {x.input: -1 for x in network.products.values()}
         axes |= {x.input: 1 for x in network.products.values() if x.node.op_type == "Conv"}
-        return Calibration(net, axes, self._fetched(self.calibrating))
+        return Calibration(net, axes, self._fetched(self._first))
 
     def _squared_error(self, network: Network, seen: Calibration, clip: bool) -> float:
         net = self._net(qdq.to_qdq(network, seen, (), clip=clip))
-        found = accuracy.measure(net, self._exact, self._some(_SAMPLES_FOR_CHOOSING))
+        found = accuracy.measure(net, self._exact, self._fetched(self._trying))
         return sum(x.error**2 + x.rms_error**2 for x in found.values())
 
     def _net(self, proto: onnx.ModelProto) -> Net:
         return Net(as_model(proto), backend_for("fp32"), threads=self._threads, outputs=self._compared)
 
-    def _some(self, count: int) -> Iterator[Sample]:
-        return self._fetched(self.calibrating[:: -(-len(self.calibrating) // count)])
-
     def _fetched(self, indices: Sequence[int]) -> Iterator[Sample]:
         return (given_inputs(self._exact, self._samples[index]) for index in indices)
+
+
+def _spread(indices: list[int], most: int) -> list[int]:
+    return indices[:: len(indices) // (most + 1) + 1]
