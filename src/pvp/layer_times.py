@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -12,8 +12,8 @@ class LayerTimes(NamedTuple):
 
     layers: tuple[tuple[str, str], ...]
     """Each one's name, and how it is computed."""
-    edges: Sequence[int]
-    """When the first began and when each ended, in microseconds of `time.perf_counter`."""
+    edges: Callable[[], list[int]]
+    """Works out when the first began and when each ended, in microseconds of `time.perf_counter`."""
 
 
 class _Listener(threading.local):

@@ -89,7 +89,8 @@ class Timings:
         def decode(name: str, frames: Callable[[int], Iterator[Any]], threads: int) -> Iterator[Any]:
             tally = self.tallies.setdefault(name, Tally())
             tally.lanes = (tally.lanes or 0) + 1
-            return iter(self._wrapped(name, tally, partial(next, frames(threads), None)), None)
+            yield from iter(self._wrapped(name, tally, partial(next, frames(threads), None)), None)
+            tally.calls -= 1  # The last one found the end.
 
         tracks = (
             replace(

@@ -6,18 +6,29 @@ import json
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import count
 from operator import sub
 from time import perf_counter_ns
 from types import FrameType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from pvp.layer_times import LayerTimes, listener
 from pvp.values import Item
 
 LARGEST_BYTES = 1 << 30  # A camera never ends, and a browser opens little more than this.
+_BATCH = 64  # Spans. One at a time they cost twice as much, since a model leaves the caches cold.
+
+
+class _Span(NamedTuple):
+    name: str
+    thread: threading.Thread
+    start: int
+    end: int
+    item: Item | None
+    error: str | None
+    nets: list[LayerTimes]
 
 
 class Trace:
@@ -26,78 +37,85 @@ class Trace:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._room = LARGEST_BYTES
+        self._fault: OSError | None = None
         self._lock = threading.Lock()
-        self._rows, self._numbers = threading.local(), count(1)
+        self._spans: deque[_Span] = deque()
+        self._rows: dict[threading.Thread, int] = {}
         self._origin = perf_counter_ns() // 1000
         self._template = lru_cache(256)(_template)
-        file.write(
-            b'{"traceEvents":[\n{"ph":"M","pid":1,"tid":0,"name":"process_name","args":{"name":"pvp"}}'
-        )
+        file.write(b'{"traceEvents":[\n{"ph":"M","pid":1,"name":"process_name","args":{"name":"pvp"}}')
 
     def spanning(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, with a span for each call, and inside it one for each layer that it runs."""
-        head = f',\n{{"ph":"X","pid":1,"cat":"node","name":{json.dumps(name)}'
 
         def spanned(*inputs: Any) -> Any:
-            arguments = _item_in(sys._getframe(1))
-            around, listener.heard = listener.heard, (heard := list[LayerTimes]())
+            item, error = _item_in(sys._getframe(1)), None
+            nets: list[LayerTimes] = []
+            around, listener.heard = listener.heard, nets
             start = perf_counter_ns() // 1000
             try:
                 return function(*inputs)
-            except BaseException as error:
-                arguments["error"] = type(error).__name__  # Its message might quote an address.
+            except BaseException as raised:
+                error = type(raised).__name__  # Its message might quote an address.
                 raise
             finally:
                 end, listener.heard = perf_counter_ns() // 1000, around
-                thread = self._row()
-                times = f'"tid":{thread},"ts":{start - self._origin},"dur":{end - start}'
-                layers = "".join([self._layers(thread, call, end) for call in heard])
-                self._write(f'{head},{times},"args":{json.dumps(arguments)}}}{layers}')
+                self._spans.append(_Span(name, threading.current_thread(), start, end, item, error, nets))
+                if len(self._spans) >= _BATCH:
+                    self._flush()
 
         return spanned
 
     def finish(self) -> None:
+        self._flush()
         with self._lock:
             was_full, self._room = self._room <= 0, 0
             self._file.write(b"\n]}\n")
+        if self._fault:
+            raise self._fault
         if was_full:
             warnings.warn(f"The trace stops early, at its limit of {LARGEST_BYTES >> 20} MB.", stacklevel=2)
 
-    def _layers(self, thread: int, call: LayerTimes, end: int) -> str:
-        edges = [min(edge, end) - self._origin for edge in call.edges]
-        numbers = [0] * (2 * len(call.layers))
-        numbers[::2], numbers[1::2] = edges[:-1], map(sub, edges[1:], edges)
-        return self._template(call.layers, thread) % tuple(numbers)
-
-    def _row(self) -> int:
-        if not hasattr(self._rows, "number"):
-            self._rows.number = next(self._numbers)
-            own = threading.current_thread().name.removeprefix("pvp-")
-            name = {"name": f"worker {own}" if own.isdigit() else own}
-            event = {"ph": "M", "pid": 1, "tid": self._rows.number, "name": "thread_name", "args": name}
-            self._write(f",\n{json.dumps(event)}")
-        number: int = self._rows.number
-        return number
-
-    def _write(self, events: str) -> None:
+    def _flush(self) -> None:
         with self._lock:
-            if self._room > 0:
-                self._room -= self._file.write(events.encode())
+            for _ in range(len(self._spans)):
+                span = self._spans.popleft()
+                try:
+                    if self._room > 0:
+                        self._room -= self._file.write("".join(self._events(span)).encode())
+                except OSError as error:  # A full disk is no fault of the item's.
+                    self._room, self._fault = 0, error
+
+    def _events(self, span: _Span) -> Iterator[str]:
+        if span.thread not in self._rows:
+            self._rows[span.thread] = len(self._rows) + 1
+            own = span.thread.name.removeprefix("pvp-")
+            name = {"name": f"worker {own}" if own.isdigit() else own}
+            yield _event(ph="M", name="thread_name", tid=len(self._rows), args=name)
+        row = self._rows[span.thread]
+        told: dict[str, Any] = {"error": span.error}
+        if item := span.item:
+            told |= {"item": str(item), "stream": item.stream, "element": item.element}
+        told = {key: value for key, value in told.items() if value}
+        start, length = span.start - self._origin, span.end - span.start
+        yield _event(ph="X", cat="node", name=span.name, tid=row, ts=start, dur=length, args=told)
+        for net in span.nets:
+            edges, numbers = net.edges(), [0] * (2 * len(net.layers))
+            numbers[::2] = [edge - self._origin for edge in edges[:-1]]
+            numbers[1::2] = map(sub, edges[1:], edges)
+            yield self._template(net.layers, row) % tuple(numbers)
 
 
-def _item_in(caller: FrameType) -> dict[str, Any]:
+def _item_in(caller: FrameType) -> Item | None:
     """Nodes are not told their item, but the chain that calls them has it at hand."""
-    if "NODE_AT_LINE" not in caller.f_globals:
-        return {}
-    item: Item = caller.f_locals["row"][0]
-    return {"item": str(item), "stream": item.stream, **({"element": item.element} if item.element else {})}
+    return caller.f_locals["row"][0] if "NODE_AT_LINE" in caller.f_globals else None
 
 
-def _template(layers: tuple[tuple[str, str], ...], thread: int) -> str:
+def _event(**keys: Any) -> str:
+    return ",\n" + json.dumps({"pid": 1, **keys})
+
+
+def _template(layers: tuple[tuple[str, str], ...], row: int) -> str:
     """The events of one call of a net, with a place for each layer's start and length."""
-    quoted = ([json.dumps(text).replace("%", "%%") for text in layer] for layer in layers)
-    return "".join(
-        f',\n{{"ph":"X","pid":1,"cat":"layer","name":{name},"tid":{thread},"ts":%d,"dur":%d,'
-        f'"args":{{"method":{method}}}}}'
-        for name, method in quoted
-    )
+    events = (_event(ph="X", cat="layer", name=name, tid=row, args={"method": how}) for name, how in layers)
+    return "".join(event.replace("%", "%%").removesuffix("}") + ', "ts": %d, "dur": %d}' for event in events)

@@ -118,7 +118,7 @@ def controls_of(node: Node, stream: str, prefix: str = "") -> Iterator[Control]:
     """Those of the nodes inside a `for_each` too, keyed as --set wants them."""
     name = prefix + node.name
     if node.body:
-        is_subgraph = any(source.of_subgraph for source in node.body.sources) or not node.body.sources
+        is_subgraph = node.body.sources[0].of_subgraph
         for inner in node.body.nodes:
             if not inner.is_relay:
                 yield from controls_of(

@@ -37,6 +37,8 @@ class Call(NamedTuple):
     seconds: float
     serial: int
     """No two calls have the same."""
+    cold: bool = False
+    """Whether it was the instance's first, in which a model plans and compiles."""
 
 
 @dataclass
@@ -190,7 +192,9 @@ class Evaluator:
         def call(*inputs: Any) -> Call:
             try:
                 if tape is None:
-                    return _call(self._instance(node, own, context).process, *inputs)
+                    before = self._open.get(node.name)
+                    made = _call(self._instance(node, own, context).process, *inputs)
+                    return made._replace(cold=self._open[node.name] is not before)
                 if not fresh:
                     fresh.append(open_node(node, context))
                 return _call(fresh[0].process, *inputs)

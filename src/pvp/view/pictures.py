@@ -46,28 +46,32 @@ class Shown:
     caption: str
     picture: Picture | None = None
     text: str = ""
+    range: str = ""
+    """Of the numbers that a picture's colours stand for."""
 
 
 def show(value: Any, kind: DataType, backdrop: Image | None = None) -> Shown:
     """`backdrop` is the image that detections were found in."""
     if isinstance(value, Detections):
         picture = _boxes(value, backdrop) if backdrop is not None else None
-        return Shown(_count(len(value), "detection"), picture, _lines(value[:_MOST_LINES].rows(), len(value)))
+        return Shown(_count(len(value), "detection"), picture, _table(value[:_MOST_LINES].rows(), len(value)))
     if is_image(value, kind):
-        depth = "" if value.dtype == np.uint8 else f" {value.dtype} · {_range(value)}"
-        return Shown(f"{value.shape[1]}×{value.shape[0]}{' grey' * (value.ndim == 2)}{depth}", _image(value))
+        size = f"{value.shape[1]}×{value.shape[0]}{' grey' * (value.ndim == 2)}"
+        if value.dtype == np.uint8:
+            return Shown(size, _image(value))
+        return Shown(f"{size} {value.dtype}", _image(value), range=_range(value))
     if _is_numbers(value):
-        caption = f"{'×'.join(map(str, value.shape)) or 'scalar'} · {_range(value)}"
         if value.size <= 8:
-            return Shown(caption, text=np.array2string(value, precision=4))
-        return Shown(caption, _tiles(value))
-    if isinstance(value, list) and value and kind.element:
-        if all(is_image(each, kind.element) for each in value):
+            return Shown(_shape(value), text=np.array2string(value, precision=4))
+        return Shown(_shape(value), _tiles(value), range=_range(value))
+    if isinstance(value, list) and value:
+        if all(is_image(each, kind.element or kind) for each in value):
             return Shown(_count(len(value), "image"), _sheet(value[:MOST_TILES]))
         if all(_is_numbers(each) and each.shape == value[0].shape for each in value):
             stacked = np.stack(value if value[0].size < 4096 else value[:MOST_TILES])
-            shape = "×".join(map(str, value[0].shape))
-            return Shown(f"{len(value)} of {shape} · {_range(stacked)}", _tiles(stacked))
+            return Shown(f"{len(value)} of {_shape(value[0])}", _tiles(stacked), range=_range(stacked))
+        if all(isinstance(each, dict) and each.keys() == value[0].keys() for each in value):
+            return Shown(f"list of {len(value)}", text=_table(value[:_MOST_LINES], len(value)))
     if isinstance(value, list):
         return Shown(f"list of {len(value)}", text=_lines(value[:_MOST_LINES], len(value)))
     if isinstance(value, dict):
@@ -112,8 +116,9 @@ def _boxes(found: Detections, backdrop: Image) -> Picture:
     def paint(width: int, height: int) -> Image:
         scale = width / plain.width  # They are drawn after scaling, so that lines stay sharp.
         points = None if found.keypoints is None else found.keypoints * scale
-        scaled = found.replace(xyxy=found.xyxy * scale, keypoints=points)
-        return draw(plain.paint(width, height), scaled, text=[] if len(found) > _MOST_LABELS else None)
+        scaled, few = found.replace(xyxy=found.xyxy * scale, keypoints=points), len(found) <= _MOST_LABELS
+        pen = max(1, round(min(width + height, 4000) / (500 if few else 700)))
+        return draw(plain.paint(width, height), scaled, text=None if few else [], thickness=pen)
 
     return Picture(plain.width, plain.height, paint, plain.probe)
 
@@ -169,6 +174,8 @@ def _tiles(tensor: Tensor) -> Picture:
         height = -(-tensor.size // width)
     else:
         height, width = squeezed.shape[-2:]
+        if squeezed.ndim == 2 and height > 8 * width:  # A long table is cut into columns.
+            height = math.ceil(math.sqrt(height * (width + 1) / 1.5))
     channels_last = squeezed.ndim == 3 and width <= 4 < min(squeezed.shape[:2])
     count = -(-tensor.size // (width * height))
     if channels_last:
@@ -204,6 +211,16 @@ def _limits(array: Tensor) -> tuple[float, float]:
 def _range(array: Tensor) -> str:
     low, high = (f"{limit:.3g}" if abs(limit) < 100 else f"{limit:.6g}" for limit in _limits(array))
     return f"{low} to {high}" + ", and NaN or infinity" * (not np.isfinite(array).all())
+
+
+def _shape(array: Tensor) -> str:
+    return "×".join(map(str, array.shape)) or "scalar"
+
+
+def _table(rows: Sequence[dict[Any, Any]], total: int) -> str:
+    columns = [[str(key), *(_brief(row[key]) for row in rows)] for key in (rows[0] if rows else ())]
+    padded = [[cell.ljust(width) for cell in cells] for cells in columns for width in [max(map(len, cells))]]
+    return _lines(["  ".join(cells).rstrip() for cells in zip(*padded)], total + bool(rows))
 
 
 def _count(count: int, noun: str) -> str:

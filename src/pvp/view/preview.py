@@ -28,6 +28,7 @@ from pvp.view.evaluation import Evaluator, Outcome
 from pvp.view.pictures import Picture, is_image, show
 
 HISTORY = 30
+_NOTICEABLE = 0.01  # Seconds. A first call that took less had no warming up to speak of.
 
 
 class Preview:
@@ -37,7 +38,7 @@ class Preview:
         self, config: Path, settings: Mapping[str, Any] | None = None, history: int = HISTORY
     ) -> None:
         self._config, self._settings, self._history = config, settings or {}, history
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._evaluator = Evaluator(history)
         self._pictures: ChainMap[str, Picture] = ChainMap()
         self._version, self._problems = 0, ""
@@ -65,10 +66,13 @@ class Preview:
     def look(self, stream: str | None, index: int, changes: Mapping[str, str]) -> dict[str, Any]:
         """All that the page shows of one item. `changes` are keyed and written as for --set."""
         with self._lock:
+            self.version()
             if stream not in self._streams:
                 stream = next(iter(self._streams))
             if stream != self._stream and self._streams[stream].live:  # It can be started only once.
-                self._streams |= {each.name: each for each in self._pipeline.streams() if each.name == stream}
+                self._streams |= {
+                    each.name: each for each in self._pipeline.streams(saves=False) if each.name == stream
+                }
             self._stream = stream
             base = self._pipeline.graph
             controls = {
@@ -116,14 +120,16 @@ class Preview:
         return self._pictures.get(name)
 
     def close(self) -> None:
-        with self._cleanup, self._lock:
-            self._evaluator.close()
+        with self._cleanup:
+            if self._lock.acquire(timeout=1):  # A node that hangs must not hold up Ctrl-C.
+                self._evaluator.close()
+                self._lock.release()
 
     def _load(self) -> None:
         libraries: dict[Path | str, Library] = {}
         with reusing(libraries):
             pipeline = load(self._config, self._settings)
-        self._streams = {stream.name: stream for stream in pipeline.streams()}
+        self._streams = {stream.name: stream for stream in pipeline.streams(saves=False)}
         self._pipeline, self._libraries = pipeline, libraries
         self._stream = None
         self._changed = {}, pipeline.graph
@@ -160,7 +166,8 @@ class Preview:
             for at, end in enumerate(ends if call and state == "done" else ()):
                 backdrop = _backdrop(end, graph, links, outcome) if types[end] == DETECTIONS else None
                 shown = show(outcome.values[end], types[end], backdrop)
-                output: dict[str, Any] = {"port": end.port, "caption": shown.caption, "text": shown.text}
+                output: dict[str, Any] = {"port": end.port, "caption": shown.caption}
+                output |= {"range": shown.range, "text": shown.text}
                 if shown.picture and call:
                     picture = f"{call.serial}-{at}-{id(backdrop)}"  # The same while its pixels are.
                     self._pictures[picture] = shown.picture
@@ -170,16 +177,18 @@ class Preview:
                         "height": shown.picture.height,
                     }
                 outputs.append(output)
-            mapping = f" for each {' and '.join(node.for_each)}" if node and node.for_each else ""
+            mapping = f", for each {' and '.join(node.for_each)}" if node and node.for_each else ""
             inner = (
                 node.body.nodes[0] if node and node.body and not node.body.sources[0].of_subgraph else node
             )
             yield {
                 "name": name,
-                "func": node.type.name + mapping if node else "source",
+                "func": node.type.name if node else "source",
+                "mapping": mapping,
                 "doc": inner.type.doc.partition("\n\n")[0] if inner else "",
                 "state": state,
                 "seconds": call and call.seconds,
+                "cold": bool(call and call.cold and call.seconds > _NOTICEABLE),
                 "ran": name in outcome.ran,
                 "error": failure
                 and {"node": failure.node, "message": failure.message, "frames": failure.traceback},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pvp.video.frames import Frame
 
 _NEAR = 50  # Frames ahead that are reached sooner by decoding on than by seeking.
+_PATIENCE = 15  # Seconds.
 
 
 class Reel:
@@ -58,6 +60,11 @@ class _Snapshots(Reel):
 
     def __getitem__(self, index: int) -> Any:
         if index == self._taken:
+            waiting = threading.Thread(target=self._wait, daemon=True)  # A source retries for ever.
+            waiting.start()
+            waiting.join(_PATIENCE)
+            if waiting.is_alive():
+                raise PvpError(f"The stream has sent no frame for {_PATIENCE} s.")
             if not self._live.wait():
                 raise PvpError("The stream has ended.")
             self._frames[index] = self._live.take(newest=True)
@@ -67,6 +74,10 @@ class _Snapshots(Reel):
 
     def close(self) -> None:
         self._live.stop()
+
+    def _wait(self) -> None:
+        with suppress(PvpError):  # The next wait raises it again.
+            self._live.wait()
 
 
 class _Recording(Reel):
@@ -99,22 +110,16 @@ class _Recording(Reel):
 
     def __getitem__(self, index: int) -> Frame:
         if index not in self._frames:
-            behind, far = index <= self._reached, index > self._reached + _NEAR
-            if not (self._times and (behind or far) and self._seek(index)) and index <= self._reached:
-                self._ahead = enumerate(self._decode(available_cores()))
-            if index not in self._frames:
+            if self._times and not 0 < index - self._reached <= _NEAR:
+                self._ahead, self._reached = self._from_key_frame(index), -1
+            if index > self._reached:
                 self._read_to(index)
+        if index not in self._frames:  # It lies behind, or seeking overshot, as it may in MPEG-TS.
+            self._ahead = enumerate(self._decode(available_cores()))
+            self._read_to(index)
         if index not in self._frames:
             raise PvpError(f"Frame {index} cannot be read: the video is damaged or cut off.")
         return self._frames[index]
-
-    def _seek(self, index: int) -> bool:
-        """False if the container's seeking overshot, as that of MPEG-TS may."""
-        self._ahead = self._from_key_frame(index)
-        self._read_to(index)
-        if index not in self._frames:
-            self._reached = len(self.span)
-        return index in self._frames
 
     def _read_to(self, index: int) -> None:
         for self._reached, frame in self._ahead:  # noqa: B020

@@ -39,12 +39,17 @@ class Stopwatch:
     def timed(
         self, segments: Sequence[range | NumpyStep], stamps: np.ndarray, heard: list[LayerTimes]
     ) -> Iterator[range | NumpyStep]:
-        stamps[-1] = 0, (start := time.clock_gettime_ns(time.CLOCK_MONOTONIC))
-        to_perf_counter, row = time.perf_counter_ns() - start, self._phases
+        # In this order, a pause between the two readings cannot move a layer out of its node's span.
+        counted, start = time.perf_counter_ns(), time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        row = self._phases
         for segment in segments:
             yield segment
             if isinstance(segment, NumpyStep):
                 stamps[row] = 0, time.clock_gettime_ns(time.CLOCK_MONOTONIC)
                 row += 1
-        edges = (stamps[self._rows] @ _NANOSECONDS + to_perf_counter) // 1000
-        heard.append(LayerTimes(self._layers, edges.tolist()))
+
+        def edges() -> list[int]:
+            stamps[-1] = 0, start
+            return list(((stamps[self._rows] @ _NANOSECONDS + (counted - start)) // 1000).tolist())
+
+        heard.append(LayerTimes(self._layers, edges))

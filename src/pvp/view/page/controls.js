@@ -58,12 +58,15 @@ function numbers(control, set) {
   const slider = make("input", { type: "range", ariaLabel: control.key, hidden: true });
   slider.oninput = () => {
     fill(slider);
+    slider.classList.remove("unset");
     set((box.value = slider.value));
   };
   const show = (text) => {
     if (document.activeElement === slider) return;
     if (document.activeElement !== box) box.value = text === "null" ? "" : text;
-    const value = Number(text);
+    const unset = text === "null" && (control.le ?? control.lt) !== undefined;
+    const value = unset ? (control.ge ?? control.gt ?? 0) : Number(text);
+    slider.classList.toggle("unset", unset);
     const fits = !slider.hidden && slider.min <= value && value <= slider.max;
     slider.hidden = control.kind === "numbers" || !Number.isFinite(value);
     if (!fits && !slider.hidden) Object.assign(slider, range(control, value));

@@ -2,9 +2,9 @@
 // Wires run in the gutters between the cards.
 
 import { byId, draw, make } from "./dom.js";
-import { absence, picture } from "./outputs.js";
+import { absence, duration, picture, shrink } from "./outputs.js";
 
-const NARROWEST = 168;
+const NARROWEST = 152;
 const GUTTER = 40;
 const LANE = 7;
 const board = byId("graph");
@@ -29,25 +29,23 @@ function card(node, total, changes, select) {
   const text = output && make("pre", { className: output.text.length < 14 ? "short" : "" }, output.text);
   const share = make("i");
   share.style.width = `${(100 * node.seconds) / total || 0}%`;
-  const time = make("span", { className: "time", title: node.ran ? "It has just run" : "Not run again" });
-  time.append(node.seconds === null ? "" : duration(node.seconds));
+  const title = node.cold ? "Its first call, which may include warming up" : node.ran ? "It has just run" : "Not run again";
+  const time = make("span", { className: "time", title }, duration(node.seconds), node.cold && "*");
   const element = make("button", { className: `card ${node.state}`, onclick: () => select(node.name) },
-    make("div", { className: "head", title: `${node.name}: ${node.func}` },
+    make("div", { className: "head", title: `${node.name}: ${node.func}${node.mapping}` },
       make("b", {}, node.name), make("span", {}, node.func)),
-    make("div", { className: "body" }, output ? (output.picture ? picture(node, output) : text) : absence(node)),
+    make("div", { className: "body" },
+      output ? (output.picture ? picture(node, output) : text) : absence(node),
+      output?.range && make("small", {}, output.range)),
     make("div", { className: "foot" },
       make("span", { title: output?.caption ?? "" }, node.state === "failed" ? "Failed" : output?.caption), time),
     make("div", { className: "share" }, share));
   element.classList.toggle("selected", node.name === selected);
   element.classList.toggle("changed", node.controls.some((control) => changes.has(control.key)));
+  element.classList.toggle("mapped", Boolean(node.mapping));
   element.classList.toggle("ran", node.ran);
   element.dataset.node = node.name;
   return element;
-}
-
-function duration(seconds) {
-  if (seconds >= 1) return `${seconds.toFixed(2)} s`;
-  return `${(seconds * 1000).toFixed(seconds < 0.001 ? 2 : seconds < 0.1 ? 1 : 0)} ms`;
 }
 
 // A node's stage is the length of the longest path to it. Each stage is a column, until the row is full.
@@ -70,6 +68,7 @@ function arrange() {
     row += Math.max(...band.map((stage) => stage.length));
   }
   wire();
+  board.querySelectorAll("canvas").forEach(shrink);
 }
 
 function wire() {

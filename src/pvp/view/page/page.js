@@ -3,7 +3,7 @@
 import { showControls } from "./controls.js";
 import { byId, fill, latest } from "./dom.js";
 import { showGraph } from "./graph.js";
-import { details, preload } from "./outputs.js";
+import { details, duration, preload } from "./outputs.js";
 
 const POLL_MILLISECONDS = 400;
 const changes = new Map();
@@ -58,10 +58,14 @@ function show() {
     selected = name;
     show();
   });
-  for (const key of ["name", "func", "doc"]) byId(key).textContent = node[key];
+  byId("name").textContent = node.name;
+  byId("func").textContent = node.func + node.mapping;
+  byId("doc").textContent = node.doc;
+  byId("took").textContent = duration(node.seconds) + (node.cold ? ", first call" : "");
   byId("outputs").replaceChildren(...details(node).filter(Boolean));
   showControls(node, changes, look.refused, (key, text) => {
     text === undefined ? changes.delete(key) : changes.set(key, text);
+    byId("reset").disabled = !changes.size;
     refresh();
   });
   byId("flags").textContent = look.flags;

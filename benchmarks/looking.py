@@ -1,0 +1,89 @@
+"""What it costs to see inside a pipeline: a slider's delay in `pvp view`, and a trace's share of a run.
+
+The delay runs, in headless Chromium, from the slider's input event to the frame after the new picture is in
+the page. The image is 720p. A trace's cost is the median ratio of short runs, taken in turns with plain ones.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import skimage.data
+
+import pvp
+
+ROOT = Path(__file__).resolve().parents[1]
+MOVE = """async (slider, value) => {
+  const shown = () => document.querySelector("aside canvas").dataset.picture;
+  const [before, start] = [shown(), performance.now()];
+  slider.value = value;
+  slider.dispatchEvent(new Event("input"));
+  while (shown() === before) await new Promise(requestAnimationFrame);
+  await new Promise(requestAnimationFrame);
+  return performance.now() - start;
+}"""
+
+
+def slider(folder):
+    sys.path.append(str(ROOT / "tests"))
+    from browser import chromium, served
+
+    cv2.imwrite(folder / "photo.png", cv2.resize(skimage.data.coffee(), (1280, 720)))
+    nodes = [
+        {"name": "src", "data": {"type": "image", "source": "photo.png"}},
+        {"name": "soft", "func": "blur"},
+        {"name": "edges", "func": "canny", "params": {"threshold1": 40, "threshold2": 120}},
+    ]
+    (folder / "edges.json").write_text(json.dumps({"nodes": nodes, "edges": ["src -> soft -> edges"]}))
+    with served(folder / "edges.json") as url, chromium() as browser:
+        page = browser.new_page()
+        page.goto(url)
+        control = page.locator('[data-key="edges.threshold1"] [type=range]')
+        delays = [control.evaluate(MOVE, value) for value in range(41, 71)]
+    print(f"slider to picture: median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms")
+
+
+def tracing(folder, model, workers, rounds):
+    nodes = [{"name": "src", "data": {"type": "image"}}]
+    nodes.append({"name": "label", "func": "classify", "params": {"model": model}})
+    pipeline = pvp.load({"nodes": nodes, "edges": ["src -> label"]})
+    photo = cv2.resize(skimage.data.coffee(), (224, 224))  # No decoding or scaling hides the cost.
+    photo.flags.writeable = False
+    warm, count = 20, 150
+
+    def seconds(trace):
+        with pipeline.run(
+            {"src": [photo] * (warm + count)}, workers=workers, trace=trace, overwrite=True
+        ) as run:
+            stamps = [time.perf_counter() for _ in run]
+        return statistics.median(b - a for a, b in zip(stamps[warm:], stamps[warm + 10 :])) / 10
+
+    pairs = [(seconds(None), seconds(folder / "trace.json")) for _ in range(rounds)]
+    cost = statistics.median(traced / plain for plain, traced in pairs) - 1
+    each, size = statistics.median(plain for plain, _ in pairs), (folder / "trace.json").stat().st_size
+    print(
+        f"{model.stem}, {workers} workers: {1000 * each:.2f} ms an item, tracing {cost:+.1%}, "
+        f"{size / (warm + count) / 1000:.1f} KB an item"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="classifiers to trace; none times the slider")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for model in arguments.models:
+            tracing(Path(folder), model, arguments.workers, arguments.rounds)
+        if not arguments.models:
+            slider(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
