@@ -164,7 +164,9 @@ def _simplified(function: str, arguments: tuple[_Term | Value, ...]) -> _Term:
     if isinstance(x, _Term) and earlier is not None and _nested(earlier, last):
         if function == x.function and function in ("add", "multiply"):
             return _Term(function, (x.arguments[0], last.graph.elementwise(function, earlier, last)))
-        if (x.function, function) == ("add", "multiply") and np.isfinite(last.numpy()).all():
+        steps = isinstance(x.arguments[0], _Term) and x.arguments[0].function == "byte_to_float"
+        # A zero point must come out as exactly 0, which it would not with the product taken first.
+        if (x.function, function) == ("add", "multiply") and np.isfinite(last.numpy()).all() and not steps:
             return _Term("add", (_simplified("multiply", (x.arguments[0], last)), earlier * last))
     return _Term(function, (x, last))
 
