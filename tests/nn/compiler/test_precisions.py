@@ -76,3 +76,8 @@ def test_without_the_instructions_bf16_runs_float32_and_says_so():
             "bf16",
         )
     assert found == ["fp32"]
+
+
+def test_the_zero_point_is_exactly_zero():
+    steps = np.arange(256, dtype=np.uint8)
+    check(lambda graph, x: graph.apply(ops.Dequantize(0.3137, 131), x), steps, tolerance=0)
