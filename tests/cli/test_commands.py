@@ -90,7 +90,7 @@ def test_check_shows_the_resolved_graph():
 
 def test_nodes_lists_and_explains_the_built_ins():
     assert "write_jsonl" in pvp("nodes").stdout
-    assert '"stretch" | "letterbox" | "center_crop"' in pvp("nodes", "classify").stdout
+    assert '"stretch" | "letterbox" | "pad" | "center_crop"' in pvp("nodes", "classify").stdout
     wrong = pvp("nodes", "cany")
     assert wrong.returncode == 2 and 'Did you mean "canny"?' in wrong.stderr
 
