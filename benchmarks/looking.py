@@ -54,16 +54,19 @@ def tracing(folder, model, workers, rounds):
     pipeline = pvp.load({"nodes": nodes, "edges": ["src -> label"]})
     photo = cv2.resize(skimage.data.coffee(), (224, 224))  # No decoding or scaling hides the cost.
     photo.flags.writeable = False
-    warm, count = 20, 150
+    warm, count = 32, 256
 
     def seconds(trace):
         with pipeline.run(
             {"src": [photo] * (warm + count)}, workers=workers, trace=trace, overwrite=True
         ) as run:
             stamps = [time.perf_counter() for _ in run]
-        return statistics.median(b - a for a, b in zip(stamps[warm:], stamps[warm + 10 :])) / 10
+        return (stamps[-1] - stamps[warm - 1]) / count
 
-    pairs = [(seconds(None), seconds(folder / "trace.json")) for _ in range(rounds)]
+    pairs = []
+    for turn in range(rounds):
+        order = 1 if turn % 2 else -1
+        pairs.append([seconds(trace) for trace in [None, folder / "trace.json"][::order]][::order])
     cost = statistics.median(traced / plain for plain, traced in pairs) - 1
     each, size = statistics.median(plain for plain, _ in pairs), (folder / "trace.json").stat().st_size
     print(
@@ -76,7 +79,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help="classifiers to trace; none times the slider")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=20)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for model in arguments.models:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 
-class LayerTimes(NamedTuple):
-    """One call of a net."""
+class Layers(Protocol):
+    """Those of one plan of a net."""
 
-    layers: tuple[tuple[str, str], ...]
+    names: Sequence[tuple[str, str]]
     """Each one's name, and how it is computed."""
-    edges: Callable[[], list[int]]
-    """Works out when the first began and when each ended, in microseconds of `time.perf_counter`."""
+
+    def edges(self, readings: Sequence[Any]) -> Any:
+        """A row for each call: when the first layer began and when each ended, as `time.perf_counter_ns`."""
 
 
 class _Listener(threading.local):
-    heard: list[LayerTimes] | None = None
-    """While this is a list, each call of a net on this thread adds to it."""
+    heard: list[tuple[Layers, Any]] | None = None
+    """While this is a list, each call of a net on this thread adds its layers and their reading."""
 
 
 listener = _Listener()

@@ -121,7 +121,7 @@ def test_a_trace_is_whole_when_it_reaches_its_limit_or_the_run_is_left(tmp_path,
     monkeypatch.setattr(tracing, "LARGEST_BYTES", 2000)
     with pytest.warns(UserWarning, match="stops early"):
         assert len(results(doubling(100), trace=tmp_path / "full")) == 100
-    assert 5 < len(spans_in(tmp_path / "full")) < 25
+    assert 5 < len(spans_in(tmp_path / "full")) < 100  # Of 200.
 
 
 def test_a_trace_replaces_nothing_unasked_and_never_an_input(tmp_path):

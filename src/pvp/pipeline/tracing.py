@@ -6,18 +6,21 @@ import json
 import sys
 import threading
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from operator import sub
+from json.encoder import encode_basestring_ascii as _quoted
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any, BinaryIO, NamedTuple
 
-from pvp.layer_times import LayerTimes, listener
+import numpy as np
+
+from pvp.layer_times import Layers, listener
 from pvp.values import Item
 
 LARGEST_BYTES = 1 << 30  # A camera never ends, and a browser opens little more than this.
+_SPAN = ',\n{{"ph":"X","pid":1,"cat":"{}","tid":{},"name":{},{},"args":{{{}}}}}'
 _BATCH = 64  # Spans. One at a time they cost twice as much, since a model leaves the caches cold.
 
 
@@ -28,7 +31,7 @@ class _Span(NamedTuple):
     end: int
     item: Item | None
     error: str | None
-    nets: list[LayerTimes]
+    nets: list[tuple[Layers, Any]]
 
 
 class Trace:
@@ -50,7 +53,7 @@ class Trace:
 
         def spanned(*inputs: Any) -> Any:
             item, error = _item_in(sys._getframe(1)), None
-            nets: list[LayerTimes] = []
+            nets: list[tuple[Layers, Any]] = []
             around, listener.heard = listener.heard, nets
             start = perf_counter_ns() // 1000
             try:
@@ -78,32 +81,34 @@ class Trace:
 
     def _flush(self) -> None:
         with self._lock:
-            for _ in range(len(self._spans)):
-                span = self._spans.popleft()
-                try:
-                    if self._room > 0:
-                        self._room -= self._file.write("".join(self._events(span)).encode())
-                except OSError as error:  # A full disk is no fault of the item's.
-                    self._room, self._fault = 0, error
+            spans = [self._spans.popleft() for _ in range(len(self._spans))]
+            try:
+                if self._room > 0:
+                    self._room -= self._file.write(b"".join(self._events(spans)))
+            except OSError as error:  # A full disk is no fault of the items'.
+                self._room, self._fault = 0, error
 
-    def _events(self, span: _Span) -> Iterator[str]:
-        if span.thread not in self._rows:
-            self._rows[span.thread] = len(self._rows) + 1
-            own = span.thread.name.removeprefix("pvp-")
-            name = {"name": f"worker {own}" if own.isdigit() else own}
-            yield _event(ph="M", name="thread_name", tid=len(self._rows), args=name)
-        row = self._rows[span.thread]
-        told: dict[str, Any] = {"error": span.error}
-        if item := span.item:
-            told |= {"item": str(item), "stream": item.stream, "element": item.element}
-        told = {key: value for key, value in told.items() if value}
-        start, length = span.start - self._origin, span.end - span.start
-        yield _event(ph="X", cat="node", name=span.name, tid=row, ts=start, dur=length, args=told)
-        for net in span.nets:
-            edges, numbers = net.edges(), [0] * (2 * len(net.layers))
-            numbers[::2] = [edge - self._origin for edge in edges[:-1]]
-            numbers[1::2] = map(sub, edges[1:], edges)
-            yield self._template(net.layers, row) % tuple(numbers)
+    def _events(self, spans: list[_Span]) -> Iterator[bytes]:
+        readings: defaultdict[tuple[Layers, int], list[Any]] = defaultdict(list)
+        for name, thread, start, end, item, error, nets in spans:
+            if thread not in self._rows:
+                self._rows[thread] = len(self._rows) + 1
+                own = thread.name.removeprefix("pvp-")
+                title = {"name": f"worker {own}" if own.isdigit() else own}
+                event = {"ph": "M", "pid": 1, "tid": len(self._rows), "name": "thread_name", "args": title}
+                yield f",\n{json.dumps(event)}".encode()
+            row, told = self._rows[thread], [f'"error":{_quoted(error)}'] if error else []
+            if item:
+                told.append(f'"item":{_quoted(str(item))},"stream":{_quoted(item.stream)}')
+                told += [f'"element":{list(item.element)}'] if item.element else []
+            times = f'"ts":{start - self._origin},"dur":{end - start}'
+            yield _SPAN.format("node", row, _quoted(name), times, ",".join(told)).encode()
+            for layers, reading in nets:
+                readings[layers, row].append(reading)
+        for (layers, row), calls in readings.items():
+            edges = layers.edges(calls) // 1000 - self._origin
+            numbers = np.stack([edges[:, :-1], np.diff(edges)], axis=-1)
+            yield self._template(layers, row) * len(calls) % tuple(numbers.ravel().tolist())
 
 
 def _item_in(caller: FrameType) -> Item | None:
@@ -111,11 +116,8 @@ def _item_in(caller: FrameType) -> Item | None:
     return caller.f_locals["row"][0] if "NODE_AT_LINE" in caller.f_globals else None
 
 
-def _event(**keys: Any) -> str:
-    return ",\n" + json.dumps({"pid": 1, **keys})
-
-
-def _template(layers: tuple[tuple[str, str], ...], row: int) -> str:
+def _template(layers: Layers, row: int) -> bytes:
     """The events of one call of a net, with a place for each layer's start and length."""
-    events = (_event(ph="X", cat="layer", name=name, tid=row, args={"method": how}) for name, how in layers)
-    return "".join(event.replace("%", "%%").removesuffix("}") + ', "ts": %d, "dur": %d}' for event in events)
+    quoted = ([_quoted(text).replace("%", "%%") for text in pair] for pair in layers.names)
+    events = (_SPAN.format("layer", row, name, '"ts":%d,"dur":%d', f'"method":{how}') for name, how in quoted)
+    return "".join(events).encode()

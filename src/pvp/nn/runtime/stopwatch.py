@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from pvp.layer_times import LayerTimes
+from pvp.layer_times import Layers
 from pvp.nn.plan.steps import NumpyStep, Phase, Plan
 
 CLOCK = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
@@ -29,7 +30,7 @@ class Stopwatch:
                 layers.append((names or methods, methods))
                 last_steps.append(at)
             last_steps[-1] = at
-        self._layers = tuple(layers)
+        self.names: Sequence[tuple[str, str]] = layers
         self._rows = np.append(len(steps), np.argsort(stamped)[last_steps]).astype(np.intp)
 
     def new_stamps(self) -> np.ndarray:
@@ -37,7 +38,7 @@ class Stopwatch:
         return np.empty((self._steps + 1, 2), np.int64)
 
     def timed(
-        self, segments: Sequence[range | NumpyStep], stamps: np.ndarray, heard: list[LayerTimes]
+        self, segments: Sequence[range | NumpyStep], stamps: np.ndarray, heard: list[tuple[Layers, Any]]
     ) -> Iterator[range | NumpyStep]:
         # In this order, a pause between the two readings cannot move a layer out of its node's span.
         counted, start = time.perf_counter_ns(), time.clock_gettime_ns(time.CLOCK_MONOTONIC)
@@ -47,9 +48,10 @@ class Stopwatch:
             if isinstance(segment, NumpyStep):
                 stamps[row] = 0, time.clock_gettime_ns(time.CLOCK_MONOTONIC)
                 row += 1
+        heard.append((self, (stamps, start, counted)))
 
-        def edges() -> list[int]:
-            stamps[-1] = 0, start
-            return list(((stamps[self._rows] @ _NANOSECONDS + (counted - start)) // 1000).tolist())
-
-        heard.append(LayerTimes(self._layers, edges))
+    def edges(self, readings: Sequence[Any]) -> Any:
+        stamps, starts, counted = map(np.array, zip(*readings))
+        times = stamps @ _NANOSECONDS
+        times[:, -1] = starts
+        return times[:, self._rows] + (counted - starts)[:, None]
