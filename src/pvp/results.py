@@ -60,11 +60,12 @@ class Layout:
 class Result(Mapping[str, Any]):
     """One item's outputs, keyed "node.port". A skipped one is absent, and reading a failed one raises."""
 
-    __slots__ = ("_layout", "_row")
+    __slots__ = ("_layout", "_line", "_row")
 
     def __init__(self, row: Sequence[Any], layout: Layout) -> None:
         self._row = row
         self._layout = layout
+        self._line: str | None = None
 
     @property
     def item(self) -> Item:
@@ -102,6 +103,11 @@ class Result(Mapping[str, Any]):
 
     def to_json(self, files: OutputFolder | None = None, folder: str = ".") -> str:
         """The line that `pvp run` prints. Arrays that the run has not saved go to `folder` in `files`."""
+        if self._line is None:  # Once, since that may save files.
+            self._line = self._as_json(files, folder)
+        return self._line
+
+    def _as_json(self, files: OutputFolder | None, folder: str) -> str:
         item, layout = self.item, self._layout
         line: dict[str, Any] = {"item": item.index if item.path is None else item.path}
         if layout.several_streams or item.time is not None:
@@ -110,11 +116,19 @@ class Result(Mapping[str, Any]):
             line |= {"frame": item.index, "time": item.time}
         for key, slot in layout.slots.items():
             value = self._row[layout.saved.get(key, slot)]
-            if value is not SKIP and type(value) is not Failure:
-                line[key] = to_plain(value, layout.types[key], item, files, f"{folder}/{key}")
+            if value is SKIP or type(value) is Failure:
+                continue
+            if key not in layout.saved:
+                value = to_plain(value, layout.types[key], item, files, folder_for(key, folder))
+            line[key] = value
         if error := self.error:
             line["error"] = {"node": error.node, "message": error.message}
         return json.dumps(line)
+
+
+def folder_for(key: str, below: str = ".") -> str:
+    """Where a result's arrays go. A port or an output may have any name."""
+    return f"{below}/{key.replace('..', '__')}"
 
 
 def to_plain(value: Any, kind: DataType, item: Item, files: OutputFolder | None, folder: str) -> Any:

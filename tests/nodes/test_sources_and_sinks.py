@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from pipelines import call, column, load, problems, results, source
 
 import pvp
+from pvp.outputs import JOURNAL
 from pvp.pipeline.loading import NEW_FOLDER
 
 NAMES = ["b2.png", "B10.PNG", "sub/é 1.png"]
@@ -29,7 +30,11 @@ def photos(tmp_path, monkeypatch):
 
 
 def written(folder="out"):
-    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(
+        str(path.relative_to(folder))
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.name != JOURNAL
+    )
 
 
 def saving(where="photos", **params):
@@ -125,6 +130,9 @@ def test_written_images_are_named_after_their_source(where, params, expected):
 
 def test_nothing_is_replaced_unasked_and_an_input_never():
     results(saving(), out="out")
+    with pytest.raises(pvp.PvpError, match=r"holds an earlier run.*--overwrite"):
+        results(saving(), out="out")
+    Path("out", JOURNAL).unlink()
     assert all("--overwrite" in result.error.message for result in results(saving(), out="out"))
     assert not any(result.error for result in results(saving(), out="out", overwrite=True))
     onto_inputs = results(saving(folder="."), out="photos", overwrite=True)

@@ -77,7 +77,7 @@ def test_a_failed_frame_stops_the_video_and_nothing_takes_its_name(tmp_path):
     run = saving(clip, fail, path="b.mp4").run(out=tmp_path / "out", workers=2)
     with pytest.raises(pvp.RunError, match="frame 5 of"):
         run.wait()
-    (kept,) = (tmp_path / "out").iterdir()
+    (kept,) = (tmp_path / "out").glob("*.mp4")
     assert (kept.name, len(videos.frames(kept))) == ("b.incomplete.mp4", 5) and run.items < 80
 
 

@@ -10,6 +10,7 @@ from pvp.cli.build import build
 from pvp.cli.check import check
 from pvp.cli.nodes import nodes
 from pvp.cli.replay import replay
+from pvp.cli.results import results
 from pvp.cli.run import run
 from pvp.cli.schema import schema
 from pvp.cli.view import view
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run)
+app.command()(results)
 app.command()(check)
 app.command()(view)
 app.command()(nodes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, reserve_stdout
+from pvp.cli.interrupts import Interrupts
 from pvp.errors import PvpError
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files from an earlier run.")
     ] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Go on even if the first items all fail alike.")
+    ] = False,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a span for each call, to open in Perfetto.")
     ] = None,
@@ -41,29 +46,37 @@ def run(
     from pvp.pipeline.loading import NEW_FOLDER
 
     name_crashes()
+    interrupts = Interrupts()
     stdout = reserve_stdout()
     running = load_pipeline(config, settings).run(
-        workers=workers, out=out or NEW_FOLDER, overwrite=overwrite, timed=sys.stderr.isatty(), trace=trace
+        workers=workers,
+        out=out or NEW_FOLDER,
+        overwrite=overwrite,
+        resume=resume,
+        keep_going=keep_going,
+        timed=sys.stderr.isatty(),
+        trace=trace,
     )
+    status = 0
     try:
         try:
             with running, _progress(running, stdout) as emit:
+                interrupts.defer_to(running.interrupt)
                 _print_results(running, emit)
         finally:
-            _print_summaries(running, stdout)
-    except PvpError as error:  # The config was good and the run began, so this is not status 2.
-        print(error, file=sys.stderr)
-        raise typer.Exit(1) from None
-    finally:
-        if sys.stderr.isatty():
-            from pvp.cli.timing_table import print_timings
+            for stream in running.summaries:
+                print(running.summary_line(stream), file=stdout)
+    except (PvpError, OSError) as error:  # The config was good and the run began, so this is not status 2.
+        said = error if isinstance(error, PvpError) else f"The results cannot be written: {error.strerror}."
+        print(said, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        status = 1
+    if sys.stderr.isatty():
+        from pvp.cli.timing_table import print_timings
 
-            print_timings(running)
-        if running.failed:
-            print(f"{running.failed} of {running.items} items failed.", file=sys.stderr)
-        if not out and running.out and running.out.path:
-            print(f"Files are in {running.out.path}", file=sys.stderr)
-    raise typer.Exit(1 if running.failed else 0)
+        print_timings(running)
+    status = 130 if interrupts.came else status or int(bool(running.failed))
+    _print_ending(running, status, folder_is_new=not out)
+    raise typer.Exit(status)
 
 
 def _print_results(running: Run, emit: Callable[[str], None]) -> None:
@@ -75,18 +88,19 @@ def _print_results(running: Run, emit: Callable[[str], None]) -> None:
             shown += 1
 
 
-def _print_summaries(running: Run, stdout: TextIO) -> None:
-    from pvp.datatypes import ANY
-    from pvp.results import to_plain
-    from pvp.values import Item
-
-    for stream, summaries in running.summaries.items():
-        item = Item(stream or "all", 0, relative=stream or "all")
-        plain = {
-            node: to_plain(value, ANY, item, running.out, f"{node}.summary")
-            for node, value in summaries.items()
-        }
-        print(json.dumps({"stream": stream, "summary": plain}), file=stdout)
+def _print_ending(running: Run, status: int, *, folder_is_new: bool) -> None:
+    lines = [f"Interrupted after {running.items} items."] * (status == 130)
+    lines += [f"Skipped {running.skipped} items that were done before."] * bool(running.skipped)
+    lines += [running.failures.summary(running.items)] * bool(running.failed)
+    if folder_is_new and running.out and running.out.path:
+        lines.append(f"Files are in {running.out.path}")
+    if running.job and status:
+        folder = shlex.quote(str(running.job.journal.folder))
+        lines += [f"To list the failures: pvp results {folder} --failed"] * bool(running.failed)
+        if running.job.repeatable:
+            lines.append(f"To do what is left, run it again with: --out {folder} --resume")
+    for line in lines:
+        print(line, file=sys.stderr)
 
 
 @contextmanager
@@ -108,6 +122,6 @@ def _progress(running: Run, stdout: TextIO) -> Iterator[Callable[[str], None]]:
                 progress.console.out(line, highlight=False)  # Above the bar.
             else:
                 print(line, file=stdout)
-            progress.advance(bar)
+            progress.update(bar, completed=running.items + running.skipped)
 
         yield emit

@@ -1,5 +1,6 @@
 """Nodes that write files."""
 
+import os
 from pathlib import PurePath
 from typing import Annotated, Literal
 
@@ -42,7 +43,7 @@ class WriteImages:
 
         self._codecs = imagefiles
         self._files = context.files
-        self._folder = context.node if folder is None else folder
+        self._folder = f"./{context.node}" if folder is None else folder
         self._template = name
         self._suffix = format and f".{format}"
         self._quality = quality
@@ -65,7 +66,7 @@ class WriteImages:
         return name if PurePath(template).suffix.lower() in self._codecs.WRITABLE else name + suffix
 
 
-@pvp.node(shared=True, sink=True)
+@pvp.node(shared=True, stateless=True, sink=True)
 class WriteJsonl:
     """Write a line of JSON for each item, with all that is wired to it, in the form that `pvp run` prints.
 
@@ -73,14 +74,13 @@ class WriteJsonl:
     """
 
     def __init__(self, *, context: pvp.Context, path: str | None = None) -> None:
-        path = path or f"{context.node}.jsonl"
+        path = path or f"./{context.node}.jsonl"
         self._files = context.files
-        self._folder = f"{PurePath(path).with_suffix('')}_files"
+        self._folder = f"{os.path.splitext(path)[0]}_files"  # noqa: PTH122  Path() drops a leading "./".
         self._file = self._files.open(self._files.locate(path))
 
     def process(self, result: pvp.Result) -> None:
         self._file.write(result.to_json(self._files, self._folder).encode() + b"\n")
-        self._file.flush()
 
     def close(self) -> None:
         self._file.close()

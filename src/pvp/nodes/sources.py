@@ -46,7 +46,7 @@ def file_tracks(written: Any, folder: Path, kind: DataType, how: Reading) -> lis
     tracks: dict[str, Track] = {}
     any_answered = threading.Event()
     for name, text in named:
-        listing = _list(str(text) if type(text) is int else text, folder, choices)
+        listing = _list(str(text) if type(text) is int else text, folder, choices, how)
         stills, found = [], []
         for entry in listing.paths:
             if kind == IMAGE and (how.only_videos or addresses.is_video(entry) or listing.is_remote(entry)):
@@ -91,7 +91,8 @@ def _track(listing: _Listing, read: Callable[[Path], Any]) -> Track:
         yield from filter(None, [listing.list_file])
 
     loader = cache(load) if listing.lone else load
-    return Track(listing.name, listing.paths, loader, len(listing.paths), listing.lone, locate, files)
+    track = Track(listing.name, listing.paths, loader, len(listing.paths), listing.lone, locate, files)
+    return replace(track, file_of=partial(os.path.join, str(root)))
 
 
 def _video_track(listing: _Listing, entry: str, how: Reading, any_answered: threading.Event) -> Track:
@@ -115,6 +116,7 @@ def _video_track(listing: _Listing, entry: str, how: Reading, any_answered: thre
         files=lambda: files,
         decode=None if address.live else partial(read, address),
         live=Broadcast(address, any_answered, reconnect=how.reconnect) if address.live else None,
+        file_of=None if listing.is_remote(entry) else lambda _: str(files[-1]),
     )
 
 
@@ -123,7 +125,7 @@ def _below(entry: str) -> str:
     return "/".join(part for part in path.parts[bool(path.anchor) :] if part != "..")
 
 
-def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]]) -> _Listing:
+def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]], how: Reading) -> _Listing:
     """Of a folder or a glob, it takes the files that end in the first set of suffixes that any does."""
     if not isinstance(written, str | os.PathLike) or not str(written):
         raise PvpError(f"{written!r} will not do as a source. Name a file, a folder, a glob or a list file.")
@@ -142,6 +144,8 @@ def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]]) -> _Lis
         matches = glob.iglob(str(PurePath(*parts[fixed:])), root_dir=root, recursive=True)  # noqa: PTH207
         found = (match for match in matches if not (root / match).is_dir())
     names = [name for name in found if not EARLIER_RUN.search(name)]  # Or "." would grow with every run.
+    if unwanted := set(how.without(root, names) if how.without else ()):
+        names = [name for name in names if name not in unwanted]
     for suffixes in choices:
         if paths := [name for name in names if name[name.rfind(".") :].lower() in suffixes]:
             return _Listing(root.resolve().name or "main", root, sorted(paths, key=natural_order))

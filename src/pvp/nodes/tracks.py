@@ -48,6 +48,8 @@ class Track:
     decode: Callable[[int], Iterator[Any]] | None = None
     """Reads a recording from its start, on so many threads."""
     live: Live | None = None
+    file_of: Callable[[Any], str] | None = None
+    """The file that an entry is read from, whose size and time tell a resumed run if it has changed."""
 
     @property
     def is_video(self) -> bool:

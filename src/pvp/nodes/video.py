@@ -104,7 +104,7 @@ class WriteVideo:
         source = PurePath(item.relative if item.stamp and item.relative else f"{item.stream}.mp4")
         if self._template is None:
             suffix = source.suffix if source.suffix.lower() in CONTAINERS else ".mkv"  # It holds any sound.
-            return self._context.files.locate(self._context.node, str(source.with_suffix(suffix)))
+            return self._context.files.locate(f"./{self._context.node}", str(source.with_suffix(suffix)))
         folder, slash, _ = _FIELD.split(self._template)[0].rpartition("/")
         fields = {"stream": item.stream, "stem": source.stem}
         name = _FIELD.sub(lambda field: fields[field[1]], self._template.removeprefix(folder + slash))

@@ -13,7 +13,7 @@ from pvp.pipeline.sealing import SCALARS
 from pvp.pipeline.streams import Stream
 from pvp.plugins.context import Context
 from pvp.plugins.contract import ITEM, Instance, Mode, NodeType, Port
-from pvp.results import Layout, to_plain
+from pvp.results import Layout, folder_for, to_plain
 
 
 def assemble(graph: Graph, streams: Sequence[Stream], *, saves: bool) -> tuple[Plan, Layout]:
@@ -55,9 +55,9 @@ def _loader(source: Source, at: int, streams: Sequence[Stream]) -> Node:
 
 def _saver(key: str, end: End, kind: DataType) -> Node:
     ports = (Port("item", ITEM), Port("value", ANY)), (Port(f"{key} as JSON", ANY),)
-    saver = NodeType("save", *ports, (), Mode.PARALLEL, partial(_open_saver, key, kind))
+    saver = NodeType("save", *ports, (), Mode.PARALLEL, partial(_open_saver, key, kind), sink=True)
     return Node(end.node, saver, ((), (Feed(end),)))
 
 
 def _open_saver(key: str, kind: DataType, _: Mapping[str, Any], context: Context) -> Instance:
-    return Instance(lambda item, value: to_plain(value, kind, item, context.files, f"./{key}"))
+    return Instance(lambda item, value: to_plain(value, kind, item, context.files, folder_for(key)))

@@ -30,6 +30,7 @@ from typing import Any
 
 import numpy as np
 
+from pvp.appending import WRITER
 from pvp.pipeline.plan import Chain, Plan, Step
 from pvp.pipeline.sealing import SCALARS, detached, sealer
 from pvp.plugins.contract import ITEM, RESULT, Instance, Mode
@@ -55,6 +56,7 @@ def compile_chain(
         "SKIP": SKIP,
         "Failure": Failure,
         "Result": Result,
+        "WRITER": WRITER,
         "ndarray": np.ndarray,
         "absent": _absent,
         "tell": _tell,
@@ -131,6 +133,8 @@ def _call(index: int, step: Step, plan: Plan, names: dict[str, Any], several_str
     names[f"fail{index}"] = partial(_fail, step)
     outputs = [f"v{slot}" for slot in step.writes] or ["_"]
     call = f"process{index}({', '.join(arguments)})"
+    if kind.sink:
+        yield "WRITER.item = row[0]"
     yield f"if {' or '.join(stops) or False}:"
     yield f"    {' = '.join(outputs)} = absent({', '.join(inputs)})"
     if kind.sink:
@@ -145,6 +149,8 @@ def _call(index: int, step: Step, plan: Plan, names: dict[str, Any], several_str
         yield f"        {', '.join(outputs)} = seal{index}({call})"
     yield "    except BaseException as error:"
     yield f"        {' = '.join(outputs)} = fail{index}(row, error)"
+    if kind.sink:
+        yield "WRITER.item = None"
 
 
 def _unusual(variable: str, type_name: str, parallel: bool) -> str | None:

@@ -119,14 +119,14 @@ def make_streams(
             streams = _joined(tracks)
             _check_per_stream(graph.nodes, [stream.name for stream in streams], problems)
     if saves and any(stream.live for stream in streams):
-        for key in [key for key, end in graph.results.items() if _is_saved(graph.types[end])]:
+        for key in [key for key, end in graph.results.items() if is_saved(graph.types[end])]:
             advice = 'Wire it to "write_video" or "write_images", or name other "outputs".'
             problems.add(f'result "{key}"', f"Saving it for each live frame would fill the disk. {advice}")
     return streams
 
 
-def _is_saved(kind: DataType) -> bool:
-    return _is_saved(kind.element) if kind.element else kind in (*FILE_TYPES, ARRAY)
+def is_saved(kind: DataType) -> bool:
+    return is_saved(kind.element) if kind.element else kind in (*FILE_TYPES, ARRAY)
 
 
 def tracks_of(source: Source) -> list[Track]:

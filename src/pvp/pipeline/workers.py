@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pvp.pipeline.chains import Row, Runner
 from pvp.pipeline.scheduler import Lane, Parcel, Scheduler, Task
 
+_MOMENT = 0.05
 _READER_GRACE = 0.5  # Seconds. A reader may be stuck in a user's iterator, which nothing can interrupt.
 
 
@@ -55,8 +56,16 @@ class Workers:
         self._lanes[lane] = runners, has_room, reader
         reader.start()
 
-    def next_completed(self) -> Parcel | Lane | None:
-        """Waits for a parcel to commit or a lane that has finished. None once stopped."""
+    def next_completed(self, idle: Callable[[], None] | None = None) -> Parcel | Lane | None:
+        """Waits for a parcel to commit or a lane that has finished. None once stopped.
+
+        `idle` is called if that takes more than a moment.
+        """
+        if idle and not self._scheduler.completed:
+            with self._lock:
+                soon = self._has_result.wait_for(lambda: self._scheduler.completed or self._stopping, _MOMENT)
+            if not soon:
+                idle()
         with self._lock:
             while not self._scheduler.completed and not self._stopping:
                 self._has_result.wait()

@@ -84,6 +84,8 @@ class NodeType:
     """Whether it writes files, and so must not run in a preview."""
     describe_again: Callable[[], NodeType] | None = None
     """Can be pickled, and makes this type in another process."""
+    shares_state: bool = False
+    """Whether one instance remembers items of every stream, so that a resumed run can skip none."""
 
 
 @dataclass(frozen=True)

@@ -30,13 +30,19 @@ class _Options:
     mode: Mode
     output: str | None = None
     sink: bool = False
+    shares_state: bool = False
 
 
 @overload
 def node(target: Target, /) -> Target: ...
 @overload
 def node(
-    *, parallel: bool | None = None, shared: bool = False, output: str | None = None, sink: bool = False
+    *,
+    parallel: bool | None = None,
+    shared: bool = False,
+    stateless: bool = False,
+    output: str | None = None,
+    sink: bool = False,
 ) -> Callable[[Target], Target]: ...
 def node(
     target: Any = None,
@@ -44,6 +50,7 @@ def node(
     *,
     parallel: bool | None = None,
     shared: bool = False,
+    stateless: bool = False,
     output: str | None = None,
     sink: bool = False,
 ) -> Any:
@@ -53,6 +60,7 @@ def node(
     once, unless `parallel=False`. A class takes its parameters in `__init__` and its ports in
     `process`. It has an instance for each stream, unless it is `parallel` or `shared` (one instance
     that sees every stream, a call at a time). `output` names a lone output. A `sink` writes files.
+    A shared class that is `stateless` remembers nothing of its items, so a resumed run may skip some.
     """
 
     def mark(target: Target) -> Target:
@@ -61,7 +69,9 @@ def node(
         else:
             in_order = not parallel and (parallel is False or shared or _is_universal(target))
             mode = Mode.ORDERED if in_order else Mode.PARALLEL
-        setattr(target, _MARK, _Options(mode, output, sink))
+        setattr(
+            target, _MARK, _Options(mode, output, sink, inspect.isclass(target) and shared and not stateless)
+        )
         return target
 
     return mark if target is None else mark(target)
@@ -192,7 +202,17 @@ def _node_type(
     inputs = tuple(map(signatures.input_of, ports))
     params = signatures.params_of(keywords)
     doc = inspect.getdoc(target) or ""
-    return NodeType(name, inputs, outputs, params, options.mode, open_node, doc, options.sink)
+    return NodeType(
+        name,
+        inputs,
+        outputs,
+        params,
+        options.mode,
+        open_node,
+        doc,
+        options.sink,
+        shares_state=options.shares_state,
+    )
 
 
 def _with_context(

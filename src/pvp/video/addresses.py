@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
@@ -41,13 +41,15 @@ class Address:
 
 @dataclass(frozen=True)
 class Reading:
-    """How a source is read. docs/video.md has the meaning of the last three."""
+    """How a source is read. docs/video.md has the meaning of `timeout`, `reconnect` and `options`."""
 
     unchanged: bool = False
     only_videos: bool = False
     timeout: float = 10.0
     reconnect: bool = True
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    without: Callable[[Path, list[str]], list[str]] | None = None
+    """Given a folder and names in it, gives those to leave out."""
 
 
 def is_video(path: str) -> bool:

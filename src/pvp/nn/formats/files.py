@@ -46,7 +46,7 @@ def located(location: Location) -> Path:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ModelError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB, the limit for a model's file")
     if name.startswith("hf://") and path.suffix == ".onnx":
-        for sibling in _external_data(path):
+        for sibling in external_data(path):
             _downloaded(f"{name.rpartition('/')[0]}/{sibling}")
     return path
 
@@ -96,7 +96,7 @@ def _downloaded(address: str) -> Path:
         raise ModelError(f"cannot fetch {address}: {error}") from None
 
 
-def _external_data(model: Path) -> set[str]:
+def external_data(model: Path) -> set[str]:
     """The files in an ONNX model's folder that hold its weights. Its reader refuses any others."""
     from pvp.nn.formats.onnx.file import parse
 

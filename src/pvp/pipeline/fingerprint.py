@@ -1,0 +1,175 @@
+"""Digests of all that decides a graph's results, to tell whether a job may be resumed.
+
+How it is run (`workers`, `batch`, `isolate`, `timeout`) and how its config is laid out are left out.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from pvp.nodes.sources import FILE_TYPES
+from pvp.paths import expand
+from pvp.pipeline.config import Given
+from pvp.pipeline.document import CONFIG_SUFFIXES
+from pvp.pipeline.graph import Graph, Node, Source
+from pvp.plugins.contract import REQUIRED
+from pvp.video import addresses
+
+_NOT_THE_USERS = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+)
+
+
+def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
+    """A digest for each part, under the name that a message gives it. `inputs` replaces sources."""
+    digest_of = cache(_file_digest)
+    files = {path.resolve() for path in graph.files}
+    parts: dict[str, Any] = {"the outputs": _wiring(graph)}
+    for source in graph.sources:
+        replaced = inputs.get(str(source.end), inputs.get(source.end.node))
+        given = source.given if replaced is None else Given(replaced)
+        parts[f'source "{source.end}"'] = _source(source, given)
+
+    def contents(path: Path) -> Any:
+        path = path.resolve()
+        return [digest_of(file) for file in (path, *_companions(path))] if path in files else str(path)
+
+    code = {path for path in files if path.suffix.lower() not in CONFIG_SUFFIXES}
+    for name, node in _nodes(graph):
+        parts[f'node "{name}"'] = _plain(_node(node), contents)
+        code |= set(_python_files(node))
+    for path in code:
+        parts.setdefault(f'file "{path.name}"', []).append(digest_of(path))
+        parts[f'file "{path.name}"'].sort()
+    return {name: hashlib.sha256(ascii(part).encode()).hexdigest() for name, part in parts.items()}
+
+
+def _nodes(graph: Graph, prefix: str = "") -> Iterator[tuple[str, Node]]:
+    for node in graph.nodes:
+        name = prefix + node.name + (f".{node.ends[0].port}" if node.type.name == "relay" else "")
+        yield name, node
+        yield from _nodes(node.body, f"{name}/") if node.body else ()
+
+
+def _wiring(graph: Graph) -> list[tuple[str, str]]:
+    return [(key, str(end)) for key, end in graph.results.items()]
+
+
+def _node(node: Node) -> Any:
+    # Defaults are left out, so that a later pvp may give a built-in node another parameter.
+    usual = {param.name: repr(param.default) for param in node.type.params if param.default is not REQUIRED}
+    params = {name: value for name, value in node.params.items() if usual.get(name) != repr(value)}
+    feeds = [[(str(f.origin), f.previous, f.initial, f.window) for f in port] for port in node.feeds if port]
+    outputs = [port.name for port in node.type.outputs]
+    return (
+        node.type.name,
+        params,
+        node.per_stream,
+        feeds,
+        outputs,
+        node.for_each,
+        node.body and _wiring(node.body),
+    )
+
+
+def _source(source: Source, given: Given | None) -> Any:
+    if given is None or source.type not in FILE_TYPES:
+        return str(source.type), _plain(given and given.value, str)
+
+    def place(written: Any) -> Any:
+        if isinstance(written, Mapping):
+            return [(name, place(part)) for name, part in written.items()]
+        if isinstance(written, list | tuple):
+            return list(map(place, written))
+        text = expand(str(written)).strip()
+        if addresses.is_remote(text):
+            return addresses.of_remote(text).shown  # Even the digest of a password can be guessed from.
+        return str((given.folder / text).resolve())
+
+    return str(source.type), source.reading.unchanged, source.reading.only_videos, place(given.value)
+
+
+def _plain(value: Any, of_path: Any) -> Any:
+    """`value` in a form whose repr is the same in every process."""
+    inner = partial(_plain, of_path=of_path)
+    if isinstance(value, PurePath):
+        return of_path(Path(value))
+    if isinstance(value, np.ndarray):
+        return value.shape, inner(value.tolist()) if value.dtype.hasobject else _array_digest(value)
+    if isinstance(value, Mapping):
+        return sorted((repr(key), inner(part)) for key, part in value.items())
+    if isinstance(value, list | tuple):
+        return list(map(inner, value))
+    if isinstance(value, set | frozenset):
+        return sorted(repr(inner(part)) for part in value)
+    if dataclasses.is_dataclass(value) or hasattr(value, "model_fields_set"):
+        return inner(getattr(value, "__dict__", repr(value)))
+    return repr(value) if isinstance(value, str) else re.sub(r" at 0x\w+", "", repr(value))
+
+
+def _array_digest(array: np.ndarray[Any, Any]) -> str:
+    return str(array.dtype) + hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    if not path.is_file():
+        return "not a file"
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"  # The node that reads it will say why.
+
+
+def _companions(path: Path) -> list[Path]:
+    """Files that no parameter names, but which are part of this one."""
+    if path.suffix.lower() != ".onnx":
+        return []
+    from pvp.nn.formats.files import external_data
+
+    return [path.parent / name for name in sorted(external_data(path))]
+
+
+def _python_files(node: Node) -> Iterator[Path]:
+    """The file that defines a Python node, and the user's own modules that it imports, however indirectly."""
+    again = node.type.describe_again
+    pending = [_module_of(target) for target in getattr(again, "args", ()) if callable(target)]
+    pending = [module for module in pending if module and module.__name__.partition(".")[0] != "pvp"]
+    seen = set(pending)
+    while pending:
+        if not (module := pending.pop()) or not (file := getattr(module, "__file__", None)):
+            continue
+        yield Path(file).resolve()
+        # A star or a constant that was imported leaves no trace in the module, so its text is asked too.
+        named = [sys.modules.get(name) for name in _imported_by(module)]
+        for other in {*named, *map(_module_of, list(vars(module).values()))} - seen:
+            seen.add(other)
+            if not (getattr(other, "__file__", None) or _NOT_THE_USERS[0]).startswith(_NOT_THE_USERS):
+                pending.append(other)
+
+
+def _imported_by(module: ModuleType) -> list[str]:
+    file = Path(module.__file__ or "")
+    text = file.read_text("utf-8", "replace") if file.suffix == ".py" and file.is_file() else ""
+    names = re.findall(r"(?m)^from (\.?[\w.]+) import", text)
+    return [f"{module.__package__}{name}" if name.startswith(".") else name for name in names]
+
+
+def _module_of(value: Any) -> ModuleType | None:
+    if isinstance(value, ModuleType):
+        return value
+    name = getattr(value, "__module__", None) if callable(value) else None
+    return sys.modules.get(name) if isinstance(name, str) else None
