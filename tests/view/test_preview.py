@@ -94,6 +94,16 @@ def test_it_says_where_a_short_history_starts(preview_of):
     assert texts(cards(preview, 10)) == {"n": "1", "sum": "5", "at": "10"}
 
 
+def test_a_shared_class_remembers_too_and_a_failing_history_stops_nothing(preview_of):
+    code = ARITHMETIC.replace("@pvp.node\nclass", "@pvp.node(shared=True)\nclass").replace(
+        "x * by", "x // by"
+    )
+    nodes = [source("n", "int", [1] * 200), mine("a", "scale"), mine("sum", "Running")]
+    preview = preview_of(nodes, "n -> a -> sum", code=code, history=200)
+    assert [texts(cards(preview, index))["sum"] for index in (9, 2)] == ["10", "3"]
+    assert cards(preview, 199, **{"a.by": "0"})["a"]["state"] == "failed"
+
+
 def test_flags_reach_into_subgraphs_and_lists(preview_of, tmp_path):
     inner = {"inputs": {"x": "int"}, "outputs": {"y": "it's"}, "nodes": [mine("it's", "scale")]}
     (tmp_path / "inner.json").write_text(json.dumps({**inner, "edges": ["x -> it's"]}))

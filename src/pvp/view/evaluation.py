@@ -137,7 +137,9 @@ class Evaluator:
         ]
         ends = {str(end): end for end in graph.types}
         excerpt = replace(stream, tracks=tuple(tracks), length=len(items))
-        with Run(replace(graph, nodes=tuple(nodes), results=ends), [excerpt], 1, None) as run:
+        with Run(
+            replace(graph, nodes=tuple(nodes), results=ends), [excerpt], 1, None, keep_going=True
+        ) as run:
             (result,) = (result for result in run if items[result.item.index] == index)
         outcome.item, outcome.error = result.item._replace(index=index), result.error
         if stream.live:
@@ -267,7 +269,7 @@ def _close(instance: Instance) -> None:
 
 
 def _is_stateful(node: Node) -> bool:
-    return node.type.mode is Mode.STATEFUL and not node.type.sink
+    return (node.type.mode is Mode.STATEFUL or node.type.shares_state) and not node.type.sink
 
 
 def _remembers(node: Node) -> bool:
