@@ -80,9 +80,18 @@ class OutputFolder:
     @contextmanager
     def creating(self, path: Path) -> Iterator[Path]:
         """Gives a temporary path to write, which becomes `path` if the block ends well."""
-        _, partial, _ = self._claim(path)
+        name, partial, _ = self.claim(path)
         try:
-            yield partial
+            with self._completing(partial, path):
+                yield partial
+        finally:
+            if isinstance(self.ledger, _Memory) and not self.overwrite:
+                self.ledger.discard(name)  # From now on the file itself stands in the way of a second write.
+
+    @contextmanager
+    def _completing(self, partial: Path, path: Path) -> Iterator[None]:
+        try:
+            yield
             partial.replace(path)
         except PvpError:
             if not shutil.disk_usage(path.parent).free:  # OpenCV does not say why a write failed.
@@ -98,7 +107,7 @@ class OutputFolder:
 
     def open(self, path: Path) -> Appender:
         """A file for a sink that appends as items arrive. If `__init__` opens it, a resumed run keeps it."""
-        name, partial, again = self._claim(path)
+        name, partial, again = self.claim(path)
         for_one_item = WRITER.item is not None and WRITER.item.index >= 0
         holds = not isinstance(self.ledger, _Memory) and not for_one_item
         appender = Appender(
@@ -141,7 +150,7 @@ class OutputFolder:
                 np.save(partial, array, allow_pickle=False)
         return str(path)
 
-    def _claim(self, path: Path) -> tuple[str, Path, bool]:
+    def claim(self, path: Path) -> tuple[str, Path, bool]:
         """Its name in the ledger, where to write it first, and whether an earlier attempt wrote it."""
         path.parent.mkdir(parents=True, exist_ok=True)
         name, writer = self.name_of(path), WRITER.item

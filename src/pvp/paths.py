@@ -6,6 +6,18 @@ from pathlib import Path
 
 from pvp.errors import PvpError, suggestion
 
+STAND_INS: dict[str, Path] = {}
+"""On a worker of a cluster: its copies of the driver's files, by their `plain` paths there."""
+
+
+def plain(path: Path) -> str:
+    """Absolute and without "..", but with links left alone, so that it is the same on any machine."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
+def stand_in(path: Path) -> Path:
+    return STAND_INS.get(plain(path), path) if STAND_INS else path
+
 
 def expand(text: str | os.PathLike[str]) -> str:
     """`text` with `${VAR}` and a leading `~` replaced."""
@@ -19,7 +31,8 @@ def expand(text: str | os.PathLike[str]) -> str:
 
 
 def existing(path: Path) -> Path:
-    """`path`, or an error that points to a neighbour with a similar name."""
+    """`path` or its stand-in, or an error that points to a neighbour with a similar name."""
+    path = stand_in(path)
     if os.path.exists(path):  # noqa: PTH110  Path.exists() raises on a name that is too long.
         return path
     neighbours = [entry.name for entry in path.parent.glob("*")]

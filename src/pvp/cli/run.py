@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, reserve_stdout
+from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, parse_settings, reserve_stdout
 from pvp.cli.interrupts import Interrupts
 from pvp.errors import PvpError
 
@@ -40,11 +40,18 @@ def run(
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a span for each call, to open in Perfetto.")
     ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help='Run on the Ray cluster at HOST:PORT. "local" starts one here.'),
+    ] = None,
 ) -> None:
     """Run a pipeline, printing a line of JSON for each item."""
+    from pvp.cluster import on_ray
     from pvp.pipeline.crashes import name_crashes
     from pvp.pipeline.loading import NEW_FOLDER
 
+    if ray is not None and trace:
+        raise PvpError("--trace follows one process, so it cannot be used with --ray.")
     name_crashes()
     interrupts = Interrupts()
     stdout = reserve_stdout()
@@ -54,8 +61,9 @@ def run(
         overwrite=overwrite,
         resume=resume,
         keep_going=keep_going,
-        timed=sys.stderr.isatty(),
+        timed=sys.stderr.isatty() and ray is None,
         trace=trace,
+        runner=None if ray is None else on_ray(ray, config, parse_settings(settings)),
     )
     status = 0
     try:

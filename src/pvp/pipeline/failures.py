@@ -15,11 +15,14 @@ GIVE_UP_AFTER = 25
 _KINDS_KEPT = 10
 _PARTICULARS = re.compile(r"""["'][^"']*["']|\S*[\d/]\S*""")  # Names, numbers and paths.
 # Matched as text, which is all that comes back from FFmpeg, a plug-in or another process.
-_NO_ROOM = re.compile("|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))))
+_NO_ROOM = re.compile(
+    rf"{os.strerror(errno.ENOSPC)}|{os.strerror(errno.EDQUOT)}|(\]|written:) {os.strerror(errno.EFBIG)}"
+    "|database or disk is full"
+)
 
 
-def is_disk_full(failure: Failure) -> bool:
-    return bool(_NO_ROOM.search(failure.message))
+def is_disk_full(message: str) -> bool:
+    return bool(_NO_ROOM.search(message))
 
 
 @dataclass

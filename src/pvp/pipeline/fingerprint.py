@@ -35,7 +35,7 @@ _NOT_THE_USERS = (
 
 def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
     """A digest for each part, under the name that a message gives it. `inputs` replaces sources."""
-    digest_of = cache(_file_digest)
+    digest_of = cache(file_digest)
     files = {path.resolve() for path in graph.files}
     parts: dict[str, Any] = {"the outputs": _wiring(graph)}
     for source in graph.sources:
@@ -45,12 +45,12 @@ def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
 
     def contents(path: Path) -> Any:
         path = path.resolve()
-        return [digest_of(file) for file in (path, *_companions(path))] if path in files else str(path)
+        return [digest_of(file) for file in (path, *companions(path))] if path in files else str(path)
 
     code = {path for path in files if path.suffix.lower() not in CONFIG_SUFFIXES}
     for name, node in _nodes(graph):
         parts[f'node "{name}"'] = _plain(_node(node), contents)
-        code |= set(_python_files(node))
+        code |= set(python_files(node))
     for path in code:
         parts.setdefault(f'file "{path.name}"', []).append(digest_of(path))
         parts[f'file "{path.name}"'].sort()
@@ -124,7 +124,7 @@ def _array_digest(array: np.ndarray[Any, Any]) -> str:
     return str(array.dtype) + hashlib.sha256(array.tobytes()).hexdigest()
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     if not path.is_file():
         return "not a file"
     try:
@@ -134,7 +134,7 @@ def _file_digest(path: Path) -> str:
         return "unreadable"  # The node that reads it will say why.
 
 
-def _companions(path: Path) -> list[Path]:
+def companions(path: Path) -> list[Path]:
     """Files that no parameter names, but which are part of this one."""
     if path.suffix.lower() != ".onnx":
         return []
@@ -143,7 +143,7 @@ def _companions(path: Path) -> list[Path]:
     return [path.parent / name for name in sorted(external_data(path))]
 
 
-def _python_files(node: Node) -> Iterator[Path]:
+def python_files(node: Node) -> Iterator[Path]:
     """The file that defines a Python node, and the user's own modules that it imports, however indirectly."""
     again = node.type.describe_again
     pending = [_module_of(target) for target in getattr(again, "args", ()) if callable(target)]

@@ -75,9 +75,9 @@ class Job:
         journal.begin(afresh=not self.resumed)
         journal.note(**{"made from": made_from or {}}, overwrite=files.overwrite)
         files.ledger = self
-        nodes = list(_all_nodes(graph))
+        nodes = list(all_nodes(graph))
         across_streams = any(node.type.shares_state for node in nodes)
-        has_state = across_streams or any(map(_remembers, nodes))
+        has_state = across_streams or any(map(remembers, nodes))
         for stream in streams:
             if self.repeatable and (has_state or any(track.is_video for track in stream.tracks)):
                 self._versions[stream.name] = _stream_version(stream)
@@ -86,7 +86,8 @@ class Job:
                 self.skipped += journal.count(stream.name)
                 self.summaries |= {stream.name: json.loads(summary)["summary"]} if summary else {}
                 continue
-            if self.resumed and (has_state or version):
+            replaced = stream.name in self._versions and not journal.is_done(next(_keys(stream), Key()))
+            if self.resumed and (has_state or version or replaced):
                 journal.forget_stream(stream.name)
             self.to_read.append(stream)
 
@@ -185,13 +186,13 @@ class Job:
             )
 
 
-def _all_nodes(graph: Graph) -> Iterator[Node]:
+def all_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         yield node
-        yield from _all_nodes(node.body) if node.body else ()
+        yield from all_nodes(node.body) if node.body else ()
 
 
-def _remembers(node: Node) -> bool:
+def remembers(node: Node) -> bool:
     if node.type.sink and node.batch > 1:
         return True  # What one call writes for several items cannot be told apart.
     return node.type.mode is Mode.STATEFUL or any(feed.crosses_time for feed in node.all_feeds)

@@ -11,7 +11,7 @@ from typing import Any
 
 from pvp.errors import PvpError, suggestion
 from pvp.nodes import BUILT_IN
-from pvp.paths import existing, expand
+from pvp.paths import existing, expand, stand_in
 from pvp.pipeline.config import Config
 from pvp.pipeline.document import CONFIG_SUFFIXES
 from pvp.pipeline.problems import Problems, at_node
@@ -116,6 +116,7 @@ def _locate(text: str, folder: Path) -> Path | str:
     """The path of a file, or the name of a Python module."""
     text = expand(text)
     if re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", text) and not text.lower().endswith(_FILE_SUFFIXES):
-        beside = folder / f"{text}.py"
+        beside = stand_in(folder / f"{text}.py")
         return beside if beside.is_file() else text
-    return existing(folder / text)
+    found = existing(folder / text)
+    return folder / text if found.suffix.lower() in CONFIG_SUFFIXES else found  # Its paths start from there.

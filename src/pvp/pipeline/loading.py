@@ -85,12 +85,14 @@ class Pipeline:
         keep_going: bool = False,
         timed: bool = False,
         trace: str | os.PathLike[str] | None = None,
+        runner: Callable[..., Run] | None = None,
     ) -> Run:
         """Opens the nodes and starts. Without `out`, nothing is saved and sinks do not run.
 
         `inputs` replaces sources by name: with an iterable of values, or a dict of those for several streams.
         `resume` goes on with the run in `out`. `keep_going` goes on though the first items all fail alike.
         `timed` keeps each node's time in `run.timings`. `trace` names a file for Perfetto, and times too.
+        `runner` is made in place of a Run, as for a cluster.
         """
         if workers is not None and workers < 1:
             raise PvpError(f"workers is {workers}, but must be at least 1.")
@@ -112,16 +114,20 @@ class Pipeline:
                 inputs, saves=out is not None, without=job.wrote if job and resume else None
             )
             path = job.journal.folder if job else None
-            files = OutputFolder(path, overwrite=overwrite, inputs=partial(self._files_read, streams))
+            read = partial(self._files_read, streams)
+            files = OutputFolder(path, overwrite=overwrite and job is not None, inputs=read)
             if job:
                 again = not any(stream.is_fleeting for stream in streams) and _are_paths(inputs or {})
                 made_from = fingerprint(self.graph, inputs or {}) if again else None
                 job.begin(self.graph, streams, made_from, files, resume=resume)
             timings = Timings() if timed else None
             if trace is not None:
-                timings = Timings(Path(trace).expanduser(), files)
+                guard = files if job else OutputFolder(None, overwrite=overwrite, inputs=read)
+                timings = Timings(Path(trace).expanduser(), guard)
             folder = None if out is None else files
-            run = Run(self.graph, streams, workers, folder, timings, job=job, keep_going=keep_going)
+            run = (runner or Run)(
+                self.graph, streams, workers, folder, timings, job=job, keep_going=keep_going
+            )
             undo.pop_all()
         return run
 

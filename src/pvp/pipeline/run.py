@@ -71,7 +71,18 @@ class Run:
         self.out = out
         self.timings = timings
         self.job = job
+        self._faults: list[str] = []
+        self._broken: set[str] = set()  # The streams that have a fault.
+        self._started = self._finished = False
+        self._keep_going = keep_going or bool(job and job.resumed)  # It starts with the items that failed.
+        self._summary_lines: dict[str | None, str] = {}
+        self._taken: Result | None = None
+        self._closing = threading.RLock()
+        self._launch(graph, streams, workers)
 
+    def _launch(self, graph: Graph, streams: Sequence[Stream], workers: int | None) -> None:
+        """Opens the nodes and starts the threads. A run on a cluster starts workers there instead."""
+        out, timings, job = self.out, self.timings, self.job
         self._count = workers or available_cores()
         budget = min(self._count, available_cores())
         self._plan, self._layout = assemble(graph, streams, saves=out is not None)
@@ -94,13 +105,6 @@ class Run:
             streams = [timings.watch_decoding(graph, stream) for stream in streams]
         self._waiting = deque(sorted(streams, key=lambda stream: not stream.is_fleeting))
         self._active: dict[Lane, tuple[Stream, Instances]] = {}
-        self._faults: list[str] = []
-        self._broken: set[str] = set()  # The streams that have a fault.
-        self._started = self._finished = False
-        self._keep_going = keep_going or bool(job and job.resumed)  # It starts with the items that failed.
-        self._summary_lines: dict[str | None, str] = {}
-        self._taken: Result | None = None
-        self._closing = threading.RLock()
         self._parcels = self._commit_parcels()
         plain = (Result(row, self._layout) for rows in self._parcels for row in rows)
         self._results = self._journaled(plain) if job else plain
@@ -180,8 +184,9 @@ class Run:
             self.close()
         else:
             self._shut_down()
-            for fault in self._faults:
-                error.add_note(fault)
+            for fault in dict.fromkeys(self._faults):
+                if fault not in str(error):
+                    error.add_note(fault)
 
     def _shut_down(self) -> None:
         self._stop()  # First, so that a second Ctrl-C here cannot close a node that is being called.
@@ -217,14 +222,14 @@ class Run:
                 try:
                     self.job.commit(result)
                 except PvpError as error:
-                    raise RunError(f"The run stopped: {error}") from None
+                    raise RunError(str(error)) from None
 
     def _commit_parcels(self) -> Iterator[list[Row]]:
         width, group = self._plan.width, 1
         since, committed = time.perf_counter(), 0
         idle = self.job.save if self.job else None
         try:
-            while self._active and (done := self._workers.next_completed(idle)):
+            while self._expects_more() and (done := self._workers.next_completed(idle)):
                 if isinstance(done, Lane):
                     self._next_stream(done)
                     continue
@@ -248,20 +253,28 @@ class Run:
     def _one_by_one(self, rows: list[Row]) -> Iterator[list[Row]]:
         """Some of these have failed, which may be the end of the run."""
         for row in rows:
-            if error := Result(row, self._layout).error:
-                if self.out and is_disk_full(error):  # No fault of the item's, so it is not committed.
-                    raise RunError(f"The run stopped for want of room. {error.describe(row[0])}")
-                self.failures.add(row[0], error)
-            self.items += 1
-            yield [row]
-            may_stop = error and not self._keep_going and self.items != self.total
-            if may_stop and self.failures.are_hopeless(
-                self.items, (s.name for s, _ in self._active.values())
-            ):
-                raise RunError(
-                    f"The run stopped, since its first {self.items} items all failed alike. "
-                    "Mend that, or pass --keep-going."
-                )
+            yield from ([row] for _ in self._counted(Result(row, self._layout)))
+
+    def _counted(self, result: Result) -> Iterator[Result]:
+        """Yields the result, unless it is a reason to stop before it. It may also be one to stop after."""
+        if error := result.error:
+            if self.out and is_disk_full(error.message):  # No fault of the item's, so it is not committed.
+                raise RunError(f"The run stopped for want of room. {error.describe(result.item)}")
+            self.failures.add(result.item, error)
+        self.items += 1
+        yield result
+        may_stop = error and not self._keep_going and self.items != self.total
+        if may_stop and self.failures.are_hopeless(self.items, self._open_streams()):
+            raise RunError(
+                f"The run stopped, since its first {self.items} items all failed alike. "
+                "Mend that, or pass --keep-going."
+            )
+
+    def _expects_more(self) -> bool:
+        return bool(self._active)
+
+    def _open_streams(self) -> Iterator[str]:
+        return (stream.name for stream, _ in self._active.values())
 
     def _open(self, wanted: Callable[[Node], bool], context: Context | None = None) -> Instances:
         context = context or self._context
@@ -301,6 +314,8 @@ class Run:
             if finished not in self._active:
                 return None  # Another thread has closed the run.
             self._close_stream(*self._active.pop(finished), ended=True)
+            if any(map(is_disk_full, self._faults)):
+                raise RunError("The run stopped for want of room.")
             while True:
                 try:
                     return self._start_streams()
@@ -336,6 +351,11 @@ class Run:
     def _close(self, stream: str | None, instances: Instances, *, ended: bool = False) -> None:
         with WRITER.being(stream, CLOSING):
             summaries, faults = instances.close()
+        self._record_end(stream, summaries, faults, ended=ended)
+
+    def _record_end(
+        self, stream: str | None, summaries: dict[str, Any], faults: list[str], *, ended: bool
+    ) -> None:
         self._faults += faults
         if summaries:
             self.summaries.setdefault(stream, {}).update(summaries)

@@ -86,6 +86,8 @@ class NodeType:
     """Can be pickled, and makes this type in another process."""
     shares_state: bool = False
     """Whether one instance remembers items of every stream, so that a resumed run can skip none."""
+    stateless: bool = False
+    """Whether it has promised to remember nothing, so that each worker of a cluster may have an instance."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class _Options:
     output: str | None = None
     sink: bool = False
     shares_state: bool = False
+    stateless: bool = False
 
 
 @overload
@@ -70,7 +71,9 @@ def node(
             in_order = not parallel and (parallel is False or shared or _is_universal(target))
             mode = Mode.ORDERED if in_order else Mode.PARALLEL
         setattr(
-            target, _MARK, _Options(mode, output, sink, inspect.isclass(target) and shared and not stateless)
+            target,
+            _MARK,
+            _Options(mode, output, sink, inspect.isclass(target) and shared and not stateless, stateless),
         )
         return target
 
@@ -212,6 +215,7 @@ def _node_type(
         doc,
         options.sink,
         shares_state=options.shares_state,
+        stateless=options.stateless,
     )
 
 
