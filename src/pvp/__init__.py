@@ -44,6 +44,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "nn":
         return import_module("pvp.nn")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("pvp-vision")
     for module, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(import_module(f"pvp.{module}"), name)

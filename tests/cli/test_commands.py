@@ -4,8 +4,10 @@ import pty
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from doc_examples import ROOT
 from pipelines import call, source
 
 PVP = [sys.executable, "-m", "pvp"]
@@ -125,3 +127,8 @@ def test_heavy_imports_wait_until_needed(arguments, unused):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and imported.isdisjoint(unused.split())
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert pvp("--version").stdout == f"pvp {project['version']}\n"

@@ -2,9 +2,11 @@
 
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+import pvp
 from pvp.cli import model
 from pvp.cli.build import build
 from pvp.cli.check import check
@@ -40,6 +42,21 @@ app.command(
         "help_option_names": ["--help"],
     }
 )(build)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"pvp {pvp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
