@@ -223,3 +223,24 @@ def test_a_file_that_gives_no_layers_says_why(tmp_path, source, message):
     (tmp_path / "broken.py").write_text(source)
     with pytest.raises((LayerError, ModelError), match=message):
         load(tmp_path, caffe_layer("ReLU"), tmp_path / "broken.py")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: 1 / (1 + np.exp(-x)),
+        lambda x: np.maximum(np.tanh(x), X[0]) - np.float32(2) * np.power(x, 2),
+        lambda x: X / (np.sqrt(np.abs(x)) + 1),
+        lambda x: (X[::-1] > x).astype(np.float32) + 2 * (X[::-1] >= x).astype(np.float32),
+        lambda x: noise(4, 4) @ x,
+    ],
+)
+def test_numpys_functions_take_values(tmp_path, formula):
+    net = load(tmp_path, caffe_layer("Mine"), mine(lower=lambda self, graph, x: formula(x)))
+    assert_close(net.run(X)["y"], formula(X))
+
+
+@pytest.mark.parametrize("formula", [np.cbrt, np.add.reduce, lambda x: np.exp(x, out=X.copy())])
+def test_a_numpy_function_without_an_op_is_named(tmp_path, formula):
+    with pytest.raises(LayerError, match=r"this use of np\.\w+ needs an array"):
+        load(tmp_path, caffe_layer("Mine"), mine(lower=lambda self, graph, x: formula(x))).run(X)

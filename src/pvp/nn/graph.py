@@ -14,11 +14,15 @@ from pvp.nn import ops
 from pvp.nn.errors import NotYetKnown
 from pvp.nn.ops import Array, Op, Shape, TensorType
 from pvp.nn.ops.base import checked_axis, require
+from pvp.nn.ops.elementwise import FUNCTIONS
 
 if TYPE_CHECKING:
     from pvp.nn.builder import Builder
 
 Axes = int | Sequence[int] | None
+
+_UFUNCS = {f: name for name, f in FUNCTIONS.items() if isinstance(f, np.ufunc)} | {np.power: "power"}
+_MIRRORED: dict[np.ufunc, np.ufunc] = {np.greater: np.less, np.greater_equal: np.less_equal}
 
 
 @dataclass(eq=False)
@@ -63,12 +67,11 @@ class Graph:
 class Value:
     """A tensor whose shape is known and whose contents, unless it is a constant, are not.
 
-    Arithmetic, comparison, indexing and the methods here mean what they do in NumPy, and add ops to the
-    graph. The exception is `==`, which is identity: write `graph.elementwise("equal", a, b)`.
+    Arithmetic, comparison, indexing, ufuncs and the methods here mean what they do in NumPy, and add ops to
+    the graph. The exception is `==`, which is identity: write `graph.elementwise("equal", a, b)`.
     """
 
     __slots__ = ("constant", "graph", "type")
-    __array_ufunc__ = None  # So that `array * value` comes to `__rmul__`.
 
     def __init__(self, graph: Builder, type: TensorType, constant: Array | None = None) -> None:
         self.graph, self.type, self.constant = graph, type, constant
@@ -100,6 +103,21 @@ class Value:
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand, **options: Any) -> Value:
+        """NumPy comes here for `np.exp(value)`, and for `array * value`."""
+        if method == "__call__" and not options:
+            if ufunc in _MIRRORED:
+                ufunc, operands = _MIRRORED[ufunc], operands[::-1]
+            if ufunc is np.matmul:
+                return self.graph.matmul(*operands)
+            if ufunc is np.divide:
+                return self.graph.elementwise("divide", *map(_floating, operands))
+            if ufunc in _UFUNCS:
+                return self.graph.elementwise(_UFUNCS[ufunc], *operands)
+        raise TypeError(
+            f"this use of np.{ufunc.__name__} needs an array. In `lower`, use the graph's methods."
+        )
 
     def __add__(self, other: Operand) -> Value:
         return self.graph.elementwise("add", self, other)
