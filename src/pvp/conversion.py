@@ -86,7 +86,7 @@ def _size(value: Any) -> Any:
     sides = [sides] if isinstance(sides, int | float | np.integer) else sides
     if isinstance(sides, dict):
         return sides
-    if not isinstance(sides, list | tuple) or len(sides) not in (1, 2):
+    if not isinstance(sides, list | tuple) or len(sides) not in (1, 2) or "," in str(sides[0]):
         raise ValueError("a size is [width, height], or one number for both")
     return _number(sides[0]), _number(sides[-1])
 

@@ -53,6 +53,13 @@ def test_yolo_sees_rgb_from_0_to_1_and_undoes_the_letterbox(tmp_path, family, ob
     np.testing.assert_allclose(found.score, np.multiply([1, 0.8], objectness), atol=1e-5)
 
 
+def test_blob_chooses_the_output_to_decode(tmp_path):
+    tables = {name: np.zeros((1, 378, 6)) for name in ("left", "right")}
+    tables["left"][0, 0], tables["right"][0, 0] = [10, 10, 4, 4, 1, 1], [50, 10, 4, 4, 1, 1]
+    model, image = constant_model(tmp_path, **tables), np.zeros((64, 96, 3), np.uint8)
+    assert detected(image, model=model, decoder="yolov5", blob="right").xyxy.tolist() == [[48, 8, 52, 12]]
+
+
 @pytest.mark.parametrize("family, other", [("yolov5", "yolov8"), ("yolov8", "yolov5"), ("yolov8", "yunet")])
 def test_the_wrong_decoder_is_an_error(tmp_path, family, other):
     image = np.zeros((64, 96, 3), np.uint8)

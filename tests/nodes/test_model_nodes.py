@@ -98,3 +98,25 @@ def test_a_file_that_is_no_model_stops_the_run_before_it_starts(tmp_path):
     (tmp_path / "bad.onnx").write_text("not a model")
     with pytest.raises(pvp.PvpError, match='Node "net" cannot start'):
         pipeline("classify", tmp_path / "bad.onnx").run({"src": IMAGES})
+
+
+def test_an_image_that_the_model_cannot_take_points_to_the_parameters(model):
+    (result,) = results(pipeline("infer", model, params={"size": [5, 4]}), {"src": IMAGES[:1]})
+    assert 'an image of 5×4 with 3 channels. Check "size"' in result.error.message
+
+
+def test_a_size_with_a_comma_is_told_the_form(model):
+    with pytest.raises(pvp.ConfigError, match=r"a size is \[width, height\]"):
+        pipeline("infer", model, params={"size": "12,8"})
+
+
+def test_one_file_of_layers_needs_no_list(model, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import pvp.nn\n"
+        "@pvp.nn.layer('Flatten', format='onnx')\n"
+        "class Negated(pvp.nn.Layer):\n"
+        "    def lower(self, graph, x): return -x.reshape(1, -1)\n"
+    )
+    mine = pipeline("infer", model, params={"layers": tmp_path / "mine.py"})
+    (got,) = column(mine, "net.tensor", {"src": IMAGES[:1]})
+    np.testing.assert_allclose(got, -logits(model, IMAGES[0]), atol=1e-4)

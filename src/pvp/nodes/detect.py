@@ -1,5 +1,6 @@
 """Finds things with a detector."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -20,7 +21,8 @@ class Detect(ImageModel):
 
     `decoder` names the model's family, which sets the defaults of `fit`, `color`, `mean`, `std`, `threshold`
     and `overlap`. Of boxes that overlap by more than that the best is kept: for each class, unless
-    `per_label` is false. With `labels`, a box's label is a name and not a number.
+    `per_label` is false. With `labels`, a box's label is a name and not a number. `blob` names the one
+    output to decode, if the model has others.
     """
 
     def __init__(
@@ -32,13 +34,14 @@ class Detect(ImageModel):
         per_label: bool = True,
         top_k: Annotated[int, Field(ge=1)] | None = None,
         labels: Labels | None = None,
+        blob: str | None = None,
         fit: Fit | None = None,
         color: Color | None = None,
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
         **shared: Any,
     ) -> None:
-        family = FAMILIES[decoder]
+        family, self._blob = FAMILIES[decoder], blob
         mean, std = mean or [family.mean], std or [family.std]
         super().__init__(fit=fit or family.fit, color=color or family.color, mean=mean, std=std, **shared)
         self.size, self.padding = self.size or family.size, family.padding
@@ -46,6 +49,9 @@ class Detect(ImageModel):
         self._threshold = family.threshold if threshold is None else threshold
         self._overlap = family.overlap if overlap is None else overlap
         self._per_label, self._top_k = per_label, top_k
+
+    def blobs(self, context: pvp.Context) -> Sequence[str] | None:
+        return [self._blob] if self._blob else None
 
     def placement(self, image: pvp.Image) -> Placement:
         placement = super().placement(image)

@@ -22,8 +22,12 @@ def _hub_or_file(value: Any, as_file: ValidatorFunctionWrapHandler) -> Any:
     return value if isinstance(value, str) and value.startswith("hf://") else as_file(value)
 
 
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _one_or_three(value: Any) -> Any:
-    values = value if isinstance(value, list | tuple) else [value]
+    values = _listed(value)
     if len(values) not in (1, 3):
         raise ValueError("it should be one number, or one for each of three channels")
     return values
@@ -44,7 +48,7 @@ class ImageModel:
         context: pvp.Context,
         model: ModelFile,
         weights: ModelFile | None = None,
-        layers: Sequence[pvp.InputFile] = (),
+        layers: Annotated[Sequence[pvp.InputFile], BeforeValidator(_listed)] = (),
         precision: str = "fp32",
         size: PositiveSize | None = None,
         fit: Fit = "stretch",
@@ -95,7 +99,15 @@ class ImageModel:
         while left := len(pixels) - len(outputs):
             # Each batch size needs a plan of its own, so only powers of two are used.
             count = min(1 << left.bit_length() - 1, _LARGEST_BATCH) if alike else 1
-            outputs += self._run_batch(pixels[len(outputs) : len(outputs) + count])
+            batch = pixels[len(outputs) : len(outputs) + count]
+            try:
+                outputs += self._run_batch(batch)
+            except pvp.nn.InputError as error:
+                height, width, channels = batch[0].shape
+                raise pvp.nn.InputError(
+                    f"The model cannot take an image of {width}×{height} with {channels} channels. "
+                    f'Check "size", "color" and "layout". It failed at {error}'
+                ) from None
         return outputs
 
     def input_for(self, image: pvp.Image) -> pvp.Tensor:
