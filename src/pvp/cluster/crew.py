@@ -35,9 +35,9 @@ class Member(Hand):
 
 
 class _Actor(Worker):
-    def __init__(self, package: Package, cpus: int, whole: bool) -> None:
+    def __init__(self, package: Package, cpus: int) -> None:
         here = ray.get_runtime_context()
-        super().__init__(package, Path(here.get_temp_dir(), here.get_session_name(), "pvp"), cpus, whole)
+        super().__init__(package, Path(here.get_temp_dir(), here.get_session_name(), "pvp"), cpus)
 
 
 def check_machines(expects: Expectations, out: Path | None) -> None:
@@ -79,7 +79,7 @@ def _outcome(call: Any) -> Any:
 class Crew:
     """Each member has `cpus` CPUs: by default one, unless there are too few shards to use them all."""
 
-    def __init__(self, package: Package, cpus: int | None, most: int, *, whole: bool) -> None:
+    def __init__(self, package: Package, cpus: int | None, most: int) -> None:
         sizes = [_cpus(node) for node in _machines()]
         if cpus and sizes and cpus > max(sizes):
             raise PvpError(f"--workers is {cpus}, but the cluster's largest machine has {max(sizes)} CPUs.")
@@ -87,7 +87,7 @@ class Crew:
         self.cpus = cpus or max((n for n in fitting if sum(size // n for size in sizes) >= most), default=1)
         self.members: list[Member] = []
         self._most = most
-        self._arguments = ray.put(package), self.cpus, whole
+        self._arguments = ray.put(package), self.cpus
         self._kind: Any = ray.remote(_Actor).options(num_cpus=self.cpus, enable_task_events=False)
         self._calls: dict[Any, Member] = {}
         self._called: set[Member] = set()

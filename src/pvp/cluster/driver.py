@@ -62,7 +62,7 @@ class ClusterRun(Run):
             from pvp.cluster.crew import Crew, check_machines  # Only now may Ray be imported.
 
             check_machines(self._package.expects, self.out.path)
-            self._crew = Crew(self._package, workers, max(1, self._dealer.most_workers), whole=whole)
+            self._crew = Crew(self._package, workers, max(1, self._dealer.most_workers))
             try:
                 while not any(member.ready for member in self._crew.members):
                     self._turn(deals=False)

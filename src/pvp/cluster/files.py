@@ -17,11 +17,13 @@ from pvp.values import Item
 
 
 class RemoteFolder(OutputFolder):
-    """A worker's view of the driver's folder. With `whole`, no other worker has any part of its streams."""
+    """A worker's view of the driver's folder."""
 
-    def __init__(self, ask: Callable[[Any], Any], tell: Callable[[News], None], *, whole: bool) -> None:
+    def __init__(self, ask: Callable[[Any], Any], tell: Callable[[News], None]) -> None:
         super().__init__(None)
-        self._ask, self._tell, self._whole = ask, tell, whole
+        self.streams_restart = False
+        """Whether a stream is only ever run from its start, so that no other worker adds to its files."""
+        self._ask, self._tell = ask, tell
         self._shared_folders: set[Path] = set()
 
     def locate(self, folder: str, name: str = "") -> Path:
@@ -43,14 +45,18 @@ class RemoteFolder(OutputFolder):
 
     def open(self, path: Path) -> Appender:
         writer = WRITER.item
-        if writer and (writer.index >= 0 or (writer.stream and self._whole)):  # No other worker adds to it.
-            partial = self._ask_for(path)
-            return Appender(path, partial, None, holds=False) if partial else _Relay(path, None, self._tell)
-        name = self._ask(Append(path, _place(writer)))
-        relay = _Relay(path, name, self._tell)
+        appender: Appender
+        if not writer or (writer.index < 0 and not (writer.stream and self.streams_restart)):
+            name = self._ask(Append(path, _place(writer)))
+            appender = _Relay(path, name, self._tell)
+        elif partial := self._ask_for(path):
+            name, appender = str(partial), _Own(path, partial, self._tell)
+        else:
+            return _Relay(path, None, self._tell)
         with self._lock:
-            self._appenders[name] = relay
-        return relay
+            self._appenders = {key: own for key, own in self._appenders.items() if own.held or not own.closed}
+            self._appenders[name] = appender
+        return appender
 
     def _ask_for(self, path: Path) -> Path | None:
         unproven = path.parent not in self._shared_folders
@@ -60,6 +66,19 @@ class RemoteFolder(OutputFolder):
                 raise unshared(path.parent)
             self._shared_folders.add(path.parent)
         return partial
+
+
+class _Own(Appender):
+    """A file that this worker alone appends to."""
+
+    def __init__(self, path: Path, partial: Path, tell: Callable[[News], None]) -> None:
+        super().__init__(path, partial, None, holds=False)
+        self._tell = tell
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._tell(Written(self._partial))
 
 
 class _Relay(Appender):
@@ -118,7 +137,8 @@ class Desk:
         return partial
 
     def written(self, partial: Path) -> None:
-        self._grants[partial].written = True
+        if grant := self._grants.get(partial):
+            grant.written = True
 
     def settle(self, place: Place) -> None:
         """The item's result has come, so its finished files stay. A video that it began is not finished."""
@@ -134,12 +154,13 @@ class Desk:
                 self._partials.pop(self._grants.pop(partial).writer, None)
 
     def take_back(self, worker: object) -> None:
-        """Without its partial file, a worker that is only cut off cannot finish one behind our back."""
+        """Removes what it wrote for items that will be run again, and lets them write it anew."""
         for partial, grant in list(self._grants.items()):
             opening = grant.writer and grant.writer[1] == OPENING
             if grant.worker is worker and not (opening and grant.written):
                 partial.unlink(missing_ok=True)
-                grant.path.unlink(missing_ok=True)
+                if grant.writer:  # Otherwise it may be for an item that is done.
+                    grant.path.unlink(missing_ok=True)
                 self._taken_back.add(self._out.name_of(grant.path))
                 del self._grants[partial]
 

@@ -1,12 +1,13 @@
 """`python -m pvp.cluster.machine FOLDER CPUS [HEAD]`: one Ray node that keeps to this machine.
 
 It prints the cluster's address, and runs until its stdin closes. So it ends with the process that started it,
-however that ends.
+however that ends. Start it in a session of its own.
 """
 
+import os
 import shutil
+import signal
 import sys
-from pathlib import Path
 from typing import Any
 
 from ray._private.accelerators import get_all_accelerator_resource_names
@@ -40,7 +41,8 @@ def main(folder: str, cpus: str, head: str | None = None) -> None:
         sys.stdin.read()
     finally:
         node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
-        shutil.rmtree(Path(folder), ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        os.killpg(os.getpid(), signal.SIGKILL)  # Ray's agents would outlive it by a minute.
 
 
 if __name__ == "__main__":

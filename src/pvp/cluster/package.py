@@ -7,10 +7,12 @@ import os
 import pickle
 import re
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
 
 import cloudpickle
@@ -112,8 +114,10 @@ class Package:
             self._copy(root, fetch)
             paths.STAND_INS.update({path: _below(root, path) for path in self.digests})
         os.chdir(self.expects.folder if self.expects.folder.is_dir() else root)
-        ours = [entry for entry in self.search_path if any(path.startswith(entry) for path in self.digests)]
-        sys.path += [str(_below(root, entry)) for entry in ours]
+        for entry in self.search_path:
+            if any(Path(path).is_relative_to(entry) for path in self.digests):
+                at = sys.path.index(entry) if entry in sys.path else len(sys.path)  # Before any stale copy.
+                sys.path.insert(at, str(_below(root, entry)))
         streams = [replace(one, tracks=tuple(map(_kept, one.tracks))) for one in pickle.loads(self.outlines)]
         return load(self.config, self.settings).graph, streams
 
@@ -155,14 +159,31 @@ def _is_cached(track: Track) -> bool:
 
 
 def _files(graph: Graph) -> Iterator[Path]:
-    for file in graph.files:
-        yield file
-        yield from companions(file)
-        # A neighbour may be imported only when it is needed, or linked through $ORIGIN.
-        if neighbours := {".py": "*.py", ".so": "*.so*"}.get(file.suffix):
-            yield from file.parent.glob(neighbours)
-    for node in all_nodes(graph):
-        yield from python_files(node)
+    installed = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
+    imported = {file for node in all_nodes(graph) for file in python_files(node)}
+    for file in {*graph.files, *(file for file in imported if not str(file).startswith(installed))}:
+        yield from (file, *companions(file))
+        if file.suffix == ".py":
+            yield from _neighbours(file)
+        elif file.suffix == ".so":
+            yield from _linked_beside(file, set())
+
+
+def _neighbours(module: Path) -> Iterator[Path]:
+    """It may import any of them, and only when it is called."""
+    yield from module.parent.glob("*.py")
+    for package in takewhile(lambda folder: (folder / "__init__.py").exists(), module.parents):
+        yield from package.rglob("*.py")
+
+
+def _linked_beside(library: Path, found: set[Path]) -> set[Path]:
+    """The libraries in its folder that it names, and so may find through $ORIGIN."""
+    contents = library.read_bytes()
+    for other in library.parent.glob("*.so*"):
+        if other not in found and other.is_file() and os.fsencode(other.name) + b"\0" in contents:
+            found.add(other)
+            _linked_beside(other, found)
+    return found
 
 
 def _media(track: Track) -> Iterator[Path]:

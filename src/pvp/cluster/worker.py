@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import pickle
 import socket
 import threading
@@ -24,6 +23,7 @@ from pvp.cluster.package import Package
 from pvp.errors import PvpError
 from pvp.pipeline.crashes import name_crashes
 from pvp.pipeline.graph import Graph
+from pvp.pipeline.job import all_nodes, remembers
 from pvp.pipeline.run import Run
 from pvp.pipeline.streams import Stream
 from pvp.results import Result
@@ -35,9 +35,7 @@ _MOST_UNSENT = 8192  # Then the run waits, as it does for any slow consumer.
 class Worker:
     """The driver calls `exchange` over and over. Whatever may have a question runs on another thread."""
 
-    def __init__(self, package: Package, scratch: Path, cpus: int, whole: bool) -> None:
-        for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-            os.environ.setdefault(pool, str(cpus))
+    def __init__(self, package: Package, scratch: Path, cpus: int) -> None:
         name_crashes()
         self._changed = threading.Condition()
         self._news: list[say.News] = []
@@ -46,7 +44,7 @@ class Worker:
         self._orders: SimpleQueue[say.Order] = SimpleQueue()
         self._numbers = count()
         self._asked: dict[int, Future[Any]] = {}
-        self._out = RemoteFolder(self._ask, self._tell, whole=whole)
+        self._out = RemoteFolder(self._ask, self._tell)
         self._start(partial(self._obey, package, scratch, cpus))
 
     def exchange(self, orders: Sequence[say.Order], enough: int) -> list[say.News]:
@@ -93,6 +91,7 @@ class Worker:
 
     def _obey(self, package: Package, scratch: Path, cpus: int) -> None:
         graph, outlines = package.unpack(scratch, lambda *part: self._ask(say.Fetch(*part)))
+        self._out.streams_restart = any(map(remembers, all_nodes(graph)))
         run = _OpenRun(graph, outlines, cpus, self._out, self._tell)
         self._start(partial(self._report, run))
         self._tell(say.Ready())
@@ -179,6 +178,8 @@ class _OpenRun(Run):
     def _record_end(self, stream: str | None, summaries: Any, faults: list[str], *, ended: bool) -> None:
         super()._record_end(stream, summaries, faults, ended=ended)
         try:
+            if stream is None and self.out:
+                self.out.finish_appending()
             plain = json.loads(self.summary_line(stream))["summary"] if stream in self.summaries else {}
         except PvpError as error:
             plain = {}
