@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -152,6 +153,28 @@ def test_no_name_leads_out_of_the_folder():
     )
     (result,) = results(saving({"../up": "photos/sub"}, name="{stream}/a"), out="out")
     assert "leads outside" in result.error.message
+
+
+@pytest.mark.parametrize(
+    "name", ["..", "../..", "../up", "a/../../..", "{here}/far", "~", "~/x", "${HOME}", ""]
+)
+def test_no_name_of_a_stream_node_or_output_writes_outside(name, tmp_path, monkeypatch):
+    name = name.replace("{here}", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("photos/sub/...png").write_bytes(Path("photos/sub/é 1.png").read_bytes())  # Its stem is "..".
+    Path("photos/up.txt").write_text("../photos/sub/...png\n../photos/sub/é 1.png")
+    src = source("src", "image", {name: "photos/up.txt", "other": "photos/sub"})
+    sinks = [("write_images", {}), ("write_video", {}), ("write_jsonl", {})]
+    sinks += [("write_images", {"name": text}) for text in ("{stream}/{frame}", "{stem}/{stem}/{stem}/x")]
+    sinks += [("write_video", {"path": text}) for text in ("{stream}.mp4", "v/{stream}/{stream}/x.mp4")]
+    node = name if name in ("~", "${HOME}") else "sink"
+    before = written(".")
+    for at, (func, params) in enumerate(sinks):
+        pipeline = load([src, call(node, func, params=params)], f"src -> {node}", outputs={name: "src"})
+        with suppress(pvp.RunError):
+            results(pipeline, out=f"a/b/out{at}")
+    new = set(written(".")) - set(before)
+    assert new and all(path.startswith("a/b/out") for path in new), new
 
 
 def test_a_format_that_would_lose_depth_is_refused():

@@ -14,7 +14,7 @@ def test_the_examples(tmp_path):
     for seed, name in enumerate(["cat.jpg", "dog.jpg"]):
         pixels = np.random.default_rng(seed).integers(0, 256, (20, 30, 3), np.uint8)
         cv2.imwrite(tmp_path / "photos" / name, pixels)
-    for page in ("config", "commands", "nodes", "python"):  # The later pages use the first one's config.
+    for page in ("config", "commands", "nodes", "python", "long-runs"):  # Later pages use the first's config.
         run_page(f"docs/{page}.md", tmp_path)
     assert (tmp_path / "softer/edges/dog.png").exists()
 

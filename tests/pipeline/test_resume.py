@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import videos
 from pipelines import call, load, results, source
 
 import pvp
@@ -173,6 +174,17 @@ def test_a_stream_with_state_starts_again_and_a_finished_one_keeps_its_summary()
 def test_state_that_streams_share_starts_them_all_again():
     stop_after(6, job(then=SharedTotal))
     assert job(then=SharedTotal).run(out="out", resume=True).wait().summaries == {None: {"then": 90}}
+
+
+def test_a_video_without_state_goes_on_from_its_frame_unless_it_was_replaced():
+    videos.write(Path("a.mp4"), videos.noise(12))
+    stop_after(5, job("a.mp4"))
+    stop_after(4, job("a.mp4"), resume=True)
+    with job("a.mp4").run(out="out", resume=True) as run:
+        assert next(run).item.index == 9
+    videos.write(Path("a.mp4"), videos.noise(3))
+    assert [len(resume(job("a.mp4"))) for _ in range(2)] == [3, 0]
+    assert_as_if_left_alone(job("a.mp4"))
 
 
 def test_an_edge_through_time_is_state():

@@ -12,6 +12,7 @@ import videos
 from pipelines import call, load, problems, results, source
 
 import pvp
+from pvp.outputs import JOURNAL
 from pvp.video.addresses import of_remote
 
 
@@ -105,3 +106,27 @@ def test_no_password_is_shown(url):
 def test_mistakes_with_a_live_source_are_check_errors_that_show_no_password(url):
     (problem,) = problems([source("src", "image", url)])
     assert "hunter2" not in problem and (url or "fill the disk" in problem)
+
+
+def test_one_dead_camera_stops_no_other_and_no_password_is_kept(server, tmp_path, capfd):
+    @pvp.node
+    def tattle(item: pvp.Item, image: pvp.Image) -> pvp.Json:
+        if item.index == 1:
+            raise ValueError(f"{item!r} {item}")
+        return [item, repr(item.stamp)]
+
+    cameras = {"dead": f"{server}/nobody", "well": f"{server}/well?token=hunter2"}
+    nodes = [source("src", "image", cameras), call("t", tattle), call("log", "write_jsonl")]
+    pipeline = load(
+        [*nodes, call("v", "write_video"), call("i", "write_images")], "src -> t, v, i", "t -> log"
+    )
+    with (
+        servers.camera(f"{server}/well", videos.noise(3), rate=50),
+        pipeline.run(out=tmp_path, trace=tmp_path / "trace.json") as run,
+    ):
+        assert [result.item.stream for result in islice(run, 10)] == ["well"] * 10
+    with pytest.raises(pvp.PvpError, match="live source") as refusal:  # It would record over what it has.
+        pipeline.run(out=tmp_path, resume=True)
+    kept = {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert b"ValueError" in kept[str(tmp_path / JOURNAL)] and str(tmp_path / "v/well.mp4") in kept
+    assert "hunter2" not in str([kept, capfd.readouterr(), run.summaries, run.failures.first, refusal.value])

@@ -6,11 +6,13 @@ import signal
 import threading
 import traceback
 from collections.abc import Iterable
+from itertools import dropwhile
 from pathlib import Path
 
 from pvp.errors import PvpError
 
 _OURS = (f"{Path(__file__).parents[1]}{os.sep}", "<pvp", "<frozen ", threading.__file__)
+_PYTHONS = Path(threading.__file__).parent
 
 
 class RemoteError(PvpError):
@@ -44,7 +46,12 @@ def frames_of_dump(dump: str) -> str:
 
 def users_frames(frames: Iterable[traceback.FrameSummary]) -> str:
     theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
-    return "".join(traceback.format_list(theirs)).rstrip()
+    return "".join(traceback.format_list(list(dropwhile(_is_plumbing, theirs)))).rstrip()
+
+
+def _is_plumbing(frame: traceback.FrameSummary) -> bool:
+    """Python's own or PyAV's. Before any frame of the user's, such a one was called by us."""
+    return Path(frame.filename).parent == _PYTHONS or frame.filename.startswith("av/")
 
 
 def death_by(number: int) -> str:
