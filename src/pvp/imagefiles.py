@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from pvp import jpeg
 from pvp.errors import PvpError
 from pvp.values import Image
 
@@ -22,56 +22,65 @@ _HOLDS = {
 _HOLDS |= {".tiff": _HOLDS[".tif"], ".jpeg": _HOLDS[".jpg"]}
 # Coding in memory takes further copies of the pixels, so large ones in these formats go through the file.
 _STREAMED, _LARGE = (".png", ".tif", ".tiff"), 16 << 20
+_PROBE = np.arange(0, 300, 50, dtype=np.uint8).reshape(2, 3)
 WRITABLE = tuple(_HOLDS)
 READABLE = frozenset({*WRITABLE, ".jpe", ".jfif", ".jp2", ".avif", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"})
 
 
 def read_image(path: Path, *, unchanged: bool = False) -> Image:
     """An upright image: 8-bit BGR, or with the file's own depth and channels."""
-    flags = cv2.IMREAD_UNCHANGED if unchanged else cv2.IMREAD_COLOR
-    image, kinds, blocks = _decoded(path, flags)
+    image = _read(path, unchanged)
     if image is None:
-        if not unchanged and (own := _decoded(path, cv2.IMREAD_UNCHANGED)[0]) is not None:
+        if not unchanged and (own := _read(path, unchanged=True)) is not None:
             raise PvpError(f'"{path}" holds {own.dtype}, which has no 8-bit form. Set "read": "unchanged".')
         raise PvpError(f'"{path}" cannot be decoded. It is cut off, damaged or not an image.')
-    if path.suffix.lower() == ".avif":
-        return _upright_avif(image, path)
-    for kind, block in zip(kinds, blocks):
-        if unchanged and kind == cv2.IMAGE_METADATA_EXIF:
-            image = _upright(image, block)
     return image
 
 
-def _decoded(path: Path, flags: int) -> tuple[Image | None, Sequence[int], Sequence[Image]]:
+def _read(path: Path, unchanged: bool) -> Image | None:
     try:
-        return _decoded_by_opencv(path, flags)
+        return _decoded(path, unchanged)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):  # Known from the header, before any memory is taken.
             raise PvpError(f'"{path}" is over the limit of 2^30 pixels, or 2^20 on a side.') from None
         raise PvpError(f'"{path}" cannot be decoded: {error.err}.') from None
 
 
-def _decoded_by_opencv(path: Path, flags: int) -> tuple[Image | None, Sequence[int], Sequence[Image]]:
-    if path.suffix.lower() in _STREAMED and path.stat().st_size >= _LARGE:
-        return cv2.imreadWithMetadata(str(path), flags=flags)
-    data = np.frombuffer(path.read_bytes(), np.uint8)  # Of half a JPEG, imread makes an image; imdecode none.
-    if not data.size:
-        return None, (), ()
-    if flags == cv2.IMREAD_UNCHANGED:
-        return cv2.imdecodeWithMetadata(data, flags=flags)
-    return cv2.imdecode(data, flags), (), ()
+def _decoded(path: Path, unchanged: bool) -> Image | None:
+    flags, suffix = cv2.IMREAD_UNCHANGED if unchanged else cv2.IMREAD_COLOR, path.suffix.lower()
+    image: Image | None
+    if suffix in _STREAMED and path.stat().st_size >= _LARGE:
+        image, kinds, blocks = cv2.imreadWithMetadata(str(path), flags=flags)
+    elif not (data := path.read_bytes()):
+        return None
+    elif data.startswith(jpeg.SIGNATURE):
+        image = jpeg.decode(data, keep_gray=unchanged)
+        return None if image is None else _turned(image, jpeg.turned_like(data, _PROBE))
+    elif unchanged:
+        image, kinds, blocks = cv2.imdecodeWithMetadata(np.frombuffer(data, np.uint8), flags=flags)
+    else:
+        image, kinds, blocks = cv2.imdecode(np.frombuffer(data, np.uint8), flags), (), ()
+    if image is None:
+        return None
+    if suffix == ".avif":
+        return _upright_avif(image, path)
+    for kind, block in zip(kinds, blocks):
+        if unchanged and kind == cv2.IMAGE_METADATA_EXIF:  # IMREAD_UNCHANGED ignores it.
+            _, encoded = cv2.imencodeWithMetadata(".png", _PROBE, [kind], [block])
+            image = _turned(image, cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE))
+    return image
 
 
-def _upright(image: Image, exif: Image) -> Image:
-    """IMREAD_UNCHANGED ignores EXIF. So see how OpenCV turns six pixels with this EXIF, and do the same."""
-    probe = np.arange(6, dtype=np.uint8).reshape(2, 3)
-    _, encoded = cv2.imencodeWithMetadata(".png", probe, [cv2.IMAGE_METADATA_EXIF], [exif])
-    turned = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE)
-    assert turned is not None
-    if turned.shape != probe.shape:
-        image = image.swapaxes(0, 1)
-    down, across = (1 if turned[0, 0] < neighbour else -1 for neighbour in (turned[1, 0], turned[0, 1]))
-    return np.ascontiguousarray(image[::down, ::across])
+def _turned(image: Image, probe: Image | None) -> Image:
+    """The image, turned as OpenCV has turned the probe's six pixels under the same EXIF."""
+    if probe is None:
+        return image
+    if probe.shape != _PROBE.shape:
+        image = cv2.transpose(image)
+    upside_down, mirrored = probe[0, 0] > probe[1, 0], probe[0, 0] > probe[0, 1]
+    if upside_down or mirrored:
+        image = cv2.flip(image, -1 if upside_down and mirrored else int(mirrored))
+    return image
 
 
 def _upright_avif(image: Image, path: Path) -> Image:
