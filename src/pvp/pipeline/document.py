@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import json5
+import pyjson5
 
 from pvp.errors import PvpError
 from pvp.paths import existing, read_text
@@ -21,6 +22,7 @@ CONFIG_SUFFIXES = (".json", ".json5", *YAML_SUFFIXES)
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 1_000_000  # YAML's aliases can make a small file stand for billions.
 MAX_DEPTH = 32
+_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|[^\\])*?\1|//[^\n\r\u2028\u2029]*|/\*.*?\*/""", re.DOTALL)
 
 
 class _Object(dict[Any, Any]):
@@ -61,14 +63,26 @@ def _parse_json(text: str, path: Path) -> Any:
     def make_object(pairs: Iterable[tuple[str, Any]]) -> _Object:
         return _object(pairs, (key for key, _ in pairs))
 
-    with suppress(ValueError):  # Large configs are written by programs, and json5 takes 15 s for a megabyte.
+    with suppress(ValueError):
         return json.loads(text, object_pairs_hook=make_object)
+    # json5 takes 15 s for a megabyte, so it reads only what has a fault to name. pyjson5 hides repeated keys,
+    # which then leave a colon unaccounted for.
+    with suppress(pyjson5.Json5Exception):
+        document = pyjson5.decode(text, maxdepth=MAX_DEPTH + 1)
+        if _count_keys(document) == _STRING_OR_COMMENT.sub("", text).count(":"):
+            return document
     try:
         return json5.loads(text, object_pairs_hook=make_object)
     except ValueError as error:
         fault = re.sub(r"<string>:(\d+) ", r"line \1: ", str(error))
         hint = "Look just before it for a missing comma, quote or bracket, or a lone backslash."
         raise PvpError(f'"{path}" is not valid JSON5, at {fault}. {hint}') from None
+
+
+def _count_keys(value: Any) -> int:
+    if isinstance(value, dict):
+        return len(value) + sum(map(_count_keys, value.values()))
+    return sum(map(_count_keys, value)) if isinstance(value, list) else 0
 
 
 def _parse_yaml(text: str, path: Path) -> Any:
