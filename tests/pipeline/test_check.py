@@ -136,6 +136,11 @@ def test_a_library_that_fails_to_load_shows_its_own_line(tmp_path):
     assert "not_installed" in problem and "line 2" in problem and "python.py" not in problem
 
 
+def test_source_code_as_a_library_is_told_how_to_build():
+    (problem,) = problems([call("f", {"library": "sharp.cpp", "name": "f"})])
+    assert "pvp build sharp.cpp -o libsharp.so" in problem
+
+
 def test_set_is_checked_too():
     config = {"nodes": [NUMBERS[0], call("d", double)], "edges": ["n -> d"]}
     with pytest.raises(pvp.ConfigError) as caught:

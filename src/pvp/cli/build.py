@@ -28,7 +28,8 @@ def build(
     ] = False,
 ) -> None:
     """Compile a C or C++ plug-in."""
-    from pvp.plugins.native.build import SOURCE_SUFFIXES, build_plugin, plugin_flags
+    from pvp.plugins.native import SOURCE_SUFFIXES
+    from pvp.plugins.native.build import build_plugin, plugin_flags
 
     if "-h" in (arguments or ()):
         print(context.get_help())

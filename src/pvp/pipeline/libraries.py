@@ -19,6 +19,7 @@ from pvp.pipeline.schema import FunctionSpec
 from pvp.plugins import python
 from pvp.plugins.contract import Declared, Library, NodeType
 from pvp.plugins.installed import installed_libraries
+from pvp.plugins.native import SOURCE_SUFFIXES, load_library
 
 _FILE_SUFFIXES = (".py", ".so", ".dylib", ".dll", *CONFIG_SUFFIXES)
 _reused: ContextVar[dict[Path | str, Library]] = ContextVar("reused")
@@ -106,8 +107,6 @@ class Libraries:
             elif place.suffix == ".py":
                 known[place] = python.PythonLibrary.from_file(place)
             else:
-                from pvp.plugins.native import load_library
-
                 known[place] = load_library(place)
         return self._loaded.setdefault(place, known[place])
 
@@ -115,6 +114,9 @@ class Libraries:
 def _locate(text: str, folder: Path) -> Path | str:
     """The path of a file, or the name of a Python module."""
     text = expand(text)
+    if text.endswith(SOURCE_SUFFIXES):
+        name = f"lib{Path(text).stem}.so"
+        raise PvpError(f'"{text}" is source code. Run `pvp build {text} -o {name}`, and name that file.')
     if re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", text) and not text.lower().endswith(_FILE_SUFFIXES):
         beside = stand_in(folder / f"{text}.py")
         return beside if beside.is_file() else text

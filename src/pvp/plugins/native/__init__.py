@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pvp.plugins.contract import Library
 
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
+
 
 def load_library(path: Path) -> Library:
     """The nodes of a shared library."""

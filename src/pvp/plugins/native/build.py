@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pvp.errors import PvpError
+from pvp.plugins.native import SOURCE_SUFFIXES
 
 INCLUDE = Path(__file__).resolve().parent.parent / "include"
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 _PREFIXES = ("/usr/local", "/usr", "/opt/homebrew")
 # A missing library is then an error at once, and a plug-in depends only on the libraries that it calls.
 _LINK_FLAGS = {"linux": ["-Wl,--no-undefined,--as-needed,-Bsymbolic"], "darwin": ["-Wl,-dead_strip_dylibs"]}
