@@ -74,6 +74,6 @@ def test_every_form_of_the_layer_keeps_the_masked_channels(folder, printed):
     assert_close(scores, results["scores"])
 
 
-@pytest.mark.parametrize("page", ["model-commands.md", "feathermodel.md"])
+@pytest.mark.parametrize("page", ["model-commands.md", "feathermodel.md", "from-feathercnn.md"])
 def test_the_reference_pages_run(folder, printed, page):
     assert all(walk(page, folder).values())
