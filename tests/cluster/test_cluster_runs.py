@@ -179,7 +179,7 @@ class Runs:
 
     def assert_as_local(self, config, outcome):
         said, files = self.said, self.take_files()
-        assert outcome == self.run(config, "--workers", "1", ray=False), said
+        assert outcome == self.run(config, ray=False), said
         assert files == self.take_files()
 
     def until_both_work(self, process, least=20):
@@ -255,6 +255,16 @@ def test_storage_that_is_not_shared_is_found_before_the_run(runs, project):
     assert f'cannot read "{project}/only_here.png"' in runs.said and not runs.out.exists()
     assert runs.run("photos.json", "--out", project / "out") == (2, [])
     assert f'does not share the folder "{project}/out"' in runs.said and not (project / "out").exists()
+
+
+def test_no_file_is_replaced_by_another_worker_or_without_overwrite(runs):
+    (runs.out / "save").mkdir(parents=True)
+    (runs.out / "save/0.png").write_text("mine")
+    status, lines = runs.run("photos.json", "--keep-going", "--set", "save.name={stem:.1}")
+    messages = [line["error"]["message"] for line in lines if line.get("error", {}).get("node") == "save"]
+    assert status == 1 and (runs.out / "save/0.png").read_text() == "mine"
+    assert "already exists" in messages[0] and all("written twice" in text for text in messages[1:])
+    assert sum("saved" in line for line in lines) == len(list(runs.out.glob("save/*"))) - 1 == 9
 
 
 def test_an_item_that_kills_every_worker_stops_the_run(runs, project):

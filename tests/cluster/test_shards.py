@@ -42,7 +42,7 @@ def test_each_item_comes_once_and_in_order_however_workers_lag_and_die(seed, who
         if dealer.finished:
             break
         hand = dice.choices(hands, [1, 5, 20])[0]
-        dealer.deal(hand, len(hands))
+        dealer.deal(hand, sum(one.size for one in hands))
         hand.obey()
         if dice.random() < 0.02:
             dealer.lose(hand)
@@ -60,13 +60,18 @@ def test_each_item_comes_once_and_in_order_however_workers_lag_and_die(seed, who
 def test_a_stuck_worker_bounds_how_far_the_others_get():
     dealer = Dealer(load([source("src", "int", list(range(5000)))]).streams(), None, whole=False)
     stuck, quick = Pretender(4), Pretender(4)
-    dealt = dealer.deal(stuck, 2)
-    while more := dealer.deal(quick, 2):
+    dealt = dealer.deal(stuck, 8)
+    while more := dealer.deal(quick, 8):
         dealt += more
         quick.obey()
         while quick.news:
             dealer.receive(quick, quick.news.pop(0))
     assert 8 < dealt <= 64 and not dealer.ready
+
+
+def test_a_newcomer_gets_work_beside_a_worker_that_holds_much():
+    dealer = Dealer(load([source("src", "int", list(range(5000)))]).streams(), None, whole=False)
+    assert [dealer.deal(hand, 501) for hand in (Hand(500), Hand(1))] == [500, 1]
 
 
 @pvp.node(shared=True)

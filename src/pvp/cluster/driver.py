@@ -55,7 +55,8 @@ class ClusterRun(Run):
         self._batch = max((node.batch for node in graph.nodes), default=1)
         self._last_endings: list[say.Ended] = []
         self._stopping = False
-        lines = self._deliver()
+        self._live, lines = [], self._deliver()
+        self._parcels = ([] for _ in lines)  # For `wait`, which wants no results.
         self._results = self._journaled(lines) if self.job else lines
         with ExitStack() as stack:
             stack.enter_context(connected(self._address))
@@ -98,9 +99,10 @@ class ClusterRun(Run):
         """Calls each worker that has something to hear or to tell, and takes in the answers that come."""
         if not self._stopping:
             self._crew.hire()
+        all_sizes = sum(member.size for member in self._crew.members)
         for member in self._crew.idle():
             if deals and member.ready:
-                self._deal(member)
+                self._deal(member, all_sizes)
             busy = member.rows or member.stream or member.closing or member.stopping or not member.ready
             if busy or member.orders:
                 spare = len(member.rows) - member.size
@@ -115,10 +117,10 @@ class ClusterRun(Run):
         if quiet and self.job and deals:
             self.job.save()
 
-    def _deal(self, member: Member) -> None:
+    def _deal(self, member: Member, all_sizes: int) -> None:
         least = self._crew.cpus * self._batch
         member.size = max(member.size, least)
-        if dealt := self._dealer.deal(member, len(self._crew.members)):
+        if dealt := self._dealer.deal(member, all_sizes):
             now = time.monotonic()
             fitting = int(dealt * _RANGE_SECONDS / (now - member.dealt_at))
             member.size, member.dealt_at = max(least, min(fitting, 2 * member.size, _LARGEST_RANGE)), now

@@ -134,8 +134,11 @@ class Dealer:
     def finished(self) -> bool:
         return not (self.courses or self._unread or self._uncut)
 
-    def deal(self, hand: Hand, workers: int) -> int:
-        """Gives it work if it is running short. Returns how many items of ranges that was."""
+    def deal(self, hand: Hand, all_sizes: int) -> int:
+        """Gives it work if it is running short. Returns how many items of ranges that was.
+
+        `all_sizes` is the sum of every worker's `size`.
+        """
         if hand.stream or len(hand.rows) > hand.size:
             return 0
         if not hand.rows and (self._lost_streams or self._unread):
@@ -146,7 +149,7 @@ class Dealer:
             self._give(hand, course, course.order)
             return 0
         rows = [self._lost_rows.popleft() for _ in range(min(hand.size, len(self._lost_rows)))]
-        rows += self._cut(min(hand.size - len(rows), _RANGES_AHEAD * workers * hand.size - self._undelivered))
+        rows += self._cut(min(hand.size - len(rows), _RANGES_AHEAD * all_sizes - self._undelivered))
         by_stream: dict[str, list[list[Any]]] = {}
         for row in rows:
             hand.rows[row[0].stream, row[0].index] = row

@@ -10,6 +10,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -25,10 +26,13 @@ from pvp.pipeline.crashes import name_crashes
 from pvp.pipeline.graph import Graph
 from pvp.pipeline.job import all_nodes, remembers
 from pvp.pipeline.run import Run
-from pvp.pipeline.streams import Stream
+from pvp.pipeline.streams import Stream, is_saved
+from pvp.plugins.contract import Mode
 from pvp.results import Result
 
-POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.25
+# Asking before each file costs over a millisecond. So other items go on meanwhile, and ask together.
+_SPARE_THREADS, _ASKED_TOGETHER, _GATHERING_SECONDS = 12, 8, 0.03
 _MOST_UNSENT = 8192  # Then the run waits, as it does for any slow consumer.
 
 
@@ -39,7 +43,8 @@ class Worker:
         name_crashes()
         self._changed = threading.Condition()
         self._news: list[say.News] = []
-        self._results = self._enough = 0
+        self._results = self._questions = self._enough = 0
+        self._paused: Callable[[], AbstractContextManager[bool]] = lambda: nullcontext(False)
         self._urgent = False
         self._orders: SimpleQueue[say.Order] = SimpleQueue()
         self._numbers = count()
@@ -56,17 +61,23 @@ class Worker:
                 self._orders.put(order)
         with self._changed:
             self._enough = enough
-            self._changed.wait_for(lambda: self._urgent or self._results >= enough, POLL_SECONDS)
+            self._changed.wait_for(lambda: self._is_due() or self._questions, _POLL_SECONDS)
+            self._changed.wait_for(lambda: self._is_due() or not self._questions, _GATHERING_SECONDS)
+            self._questions = 0
             news, self._news, self._results, self._urgent = self._news, [], 0, False
             self._changed.notify_all()
         return news
 
-    def _tell(self, news: say.News) -> None:
+    def _is_due(self) -> bool:
+        return self._urgent or self._results >= self._enough or self._questions >= _ASKED_TOGETHER
+
+    def _tell(self, news: say.News, *, may_wait: bool = False) -> None:
         with self._changed:
             self._news.append(news)
             self._results += isinstance(news, say.Done)
-            self._urgent |= not isinstance(news, say.Done | say.Written | say.Edge)
-            if self._urgent or self._results == self._enough:
+            self._questions += isinstance(news, say.Question)
+            self._urgent |= not (may_wait or isinstance(news, say.Done | say.Written | say.Edge))
+            if self._is_due() or (may_wait and self._questions == 1):
                 self._changed.notify_all()
             while self._results >= _MOST_UNSENT:
                 self._changed.wait()
@@ -74,8 +85,10 @@ class Worker:
     def _ask(self, about: Any) -> Any:
         number = next(self._numbers)
         self._asked[number] = answer = Future[Any]()
-        self._tell(say.Question(number, about))
-        if isinstance(value := answer.result(), Exception):
+        with self._paused() as others_go_on:
+            self._tell(say.Question(number, about), may_wait=others_go_on)
+            value = answer.result()
+        if isinstance(value, Exception):
             raise value
         return value
 
@@ -93,6 +106,7 @@ class Worker:
         graph, outlines = package.unpack(scratch, lambda *part: self._ask(say.Fetch(*part)))
         self._out.streams_restart = any(map(remembers, all_nodes(graph)))
         run = _OpenRun(graph, outlines, cpus, self._out, self._tell)
+        self._paused = run.paused
         self._start(partial(self._report, run))
         self._tell(say.Ready())
         feeds: dict[str, SimpleQueue[list[list[Any]] | None]] = {}
@@ -117,6 +131,12 @@ class Worker:
         for result in run:
             item = result.item._replace(stamp=None)
             self._tell(say.Done(item, result.to_json(), result.error, self._out.take_held(item)))
+
+
+def _writes_for_each_item(graph: Graph) -> bool:
+    types = graph.types
+    sinks = (node.type.sink and node.type.mode is Mode.PARALLEL for node in all_nodes(graph))
+    return any(sinks) or any(is_saved(types[end]) for end in graph.results.values())
 
 
 def _fed_rows(feed: SimpleQueue[list[list[Any]] | None], width: int) -> Iterator[list[Any]]:
@@ -155,7 +175,10 @@ class _OpenRun(Run):
     ) -> None:
         self._tell = tell
         self._outlines = {stream.name: stream for stream in outlines}
+        if _writes_for_each_item(graph):
+            self._spare_threads = _SPARE_THREADS
         super().__init__(graph, outlines, cpus, out)
+        self.paused = self._workers.paused
 
     def add(self, name: str, read: Callable[[int], Iterator[list[Any]]]) -> None:
         outline = self._outlines[name]

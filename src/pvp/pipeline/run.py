@@ -50,6 +50,8 @@ class Run:
     Leaving a `with` block stops the run and closes every node. Items move only as fast as results are taken.
     """
 
+    _spare_threads = 0
+
     def __init__(
         self,
         graph: Graph,
@@ -95,8 +97,10 @@ class Run:
         self._live = [source for stream in streams for source in stream.live]
         streams = job.to_read if job else streams
         self._decoding_threads = max(1, budget // len(streams or [None]))
-        self._scheduler = Scheduler(self._plan, self._count, graph.max_in_flight, live=bool(self._live))
-        self._workers = Workers(self._scheduler, self._count, budget)
+        self._scheduler = Scheduler(
+            self._plan, self._count + self._spare_threads, graph.max_in_flight, live=bool(self._live)
+        )
+        self._workers = Workers(self._scheduler, self._count, budget, self._spare_threads)
         self._context = Context(
             budget=budget, threads=self._workers.threads, share=self._workers.share, out=out
         )

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pvp.pipeline.chains import Row, Runner
 from pvp.pipeline.scheduler import Lane, Parcel, Scheduler, Task
 
 _MOMENT = 0.05
+_RESUME_GRACE = 0.2  # Seconds. The thread that took its place may be waiting for a lock that it holds.
 _READER_GRACE = 0.5  # Seconds. A reader may be stuck in a user's iterator, which nothing can interrupt.
 
 
@@ -24,8 +26,10 @@ class _Shared:
 
 
 class Workers:
-    def __init__(self, scheduler: Scheduler, count: int, budget: int) -> None:
+    def __init__(self, scheduler: Scheduler, count: int, budget: int, spare: int = 0) -> None:
+        """`count` threads work at once. The `spare` ones take the places of those that are `paused`."""
         self._scheduler = scheduler
+        self._count = count
         self._budget = budget
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
@@ -33,10 +37,13 @@ class Workers:
         self._helped = threading.Condition(self._lock)
         self._lanes: dict[Lane, tuple[Sequence[Runner], threading.Condition, threading.Thread]] = {}
         self._shared: list[_Shared] = []
-        self._busy = 0
+        self._has_place = threading.Condition(self._lock)
+        self._busy = self._resuming = 0
         self._stopping = False
         self._crash: BaseException | None = None
-        self._pool = [threading.Thread(target=self._work, name=f"pvp-{n}", daemon=True) for n in range(count)]
+        self._pool = [
+            threading.Thread(target=self._work, name=f"pvp-{n}", daemon=True) for n in range(count + spare)
+        ]
 
     def start(self) -> None:
         for thread in self._pool:
@@ -100,6 +107,25 @@ class Workers:
         demand = self._busy + len(self._scheduler.ready)
         return 1 if self._shared else max(1, self._budget // max(1, demand))
 
+    @contextmanager
+    def paused(self) -> Iterator[bool]:
+        """For a call that waits on another machine. Gives whether the others have work meanwhile."""
+        if threading.current_thread() not in self._pool:
+            yield False
+            return
+        with self._lock:
+            self._busy -= 1
+            (self._has_place if self._resuming else self._has_work).notify()
+            occupied = bool(self._busy or self._resuming or self._scheduler.ready)
+        try:
+            yield occupied
+        finally:
+            with self._lock:
+                self._resuming += 1
+                self._has_place.wait_for(lambda: self._busy < self._count, _RESUME_GRACE)
+                self._resuming -= 1
+                self._busy += 1
+
     def share(self, work: Callable[[int], None], count: int) -> None:
         """The caller can always finish alone, and waits only for parts that helpers have begun."""
         shared = _Shared(work, iter(range(count)))
@@ -146,7 +172,9 @@ class Workers:
         with self._lock:
             try:
                 while not self._stopping:
-                    if task := scheduler.take():
+                    if self._busy + self._resuming >= self._count:
+                        self._has_work.wait()
+                    elif task := scheduler.take():
                         if scheduler.ready:
                             self._has_work.notify()
                         self._unlocked(self._run_task, task)
@@ -197,6 +225,8 @@ class Workers:
         finally:
             self._lock.acquire()
             self._busy -= 1
+            if self._resuming:
+                self._has_place.notify()
 
     def _halt(self) -> None:
         self._stopping = True
