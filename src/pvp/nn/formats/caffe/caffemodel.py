@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pvp.nn.errors import ModelError
+from pvp.nn.formats import wire
 from pvp.nn.ops import Array
-
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 
 # NetParameter's fields for layers, and for each the numbers of the layer's name and blobs.
 _LAYERS, _V1_LAYERS = 100, 2
@@ -84,32 +82,8 @@ def _blob(message: memoryview) -> Array:
 
 def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
     """Each field's number, with its integer or a view of its bytes."""
-    position = 0
-    while position < len(message):
-        tag, position = _varint(message, position)
-        number, wire_type = divmod(tag, 8)
-        if number == 0 or wire_type not in (_VARINT, _DELIMITED, *_FIXED_SIZES):
-            raise ModelError("it is not in protobuf's binary format")
-        if wire_type in _FIXED_SIZES:
-            value = _FIXED_SIZES[wire_type]
-        else:
-            value, position = _varint(message, position)
-        if wire_type == _VARINT:
-            yield number, value
-            continue
-        if position + value > len(message):
-            raise ModelError(f"it is truncated, by at least {position + value - len(message):,} bytes")
-        yield number, message[position : position + value]
-        position += value
-
-
-def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(message[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, start + count + 1
-    raise ModelError("it is truncated in the middle of a number")
+    for number, _, contents, end, integer in wire.fields(message, 0, len(message)):
+        yield number, message[contents:end] if integer is None else integer
 
 
 def _varints(field: int | memoryview) -> Iterator[int]:
@@ -118,5 +92,5 @@ def _varints(field: int | memoryview) -> Iterator[int]:
         return
     position = 0
     while position < len(field):
-        value, position = _varint(field, position)
+        value, position = wire.varint(field, position)
         yield value
