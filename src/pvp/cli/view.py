@@ -25,7 +25,9 @@ def view(
     try:
         from pvp.view.server import Server
     except ModuleNotFoundError as error:
-        raise PvpError(f'`pvp view` needs {error.name}. Install pvp with its extra "view".') from None
+        raise PvpError(
+            f'`pvp view` needs {error.name}. Install pvp with its extra: pip install ".[view]"'
+        ) from None
     from pvp.view.preview import Preview
 
     faulthandler.enable()
