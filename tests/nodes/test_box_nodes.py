@@ -182,3 +182,11 @@ def test_draw_paints_a_copy():
     picture = draw(grey, THREE.replace(keypoints=[[[80, 70]], [[np.nan] * 2], [[80, 70]]]), mask, {"in": 1})
     assert picture[89, 80].any() and picture[70, 80].any() and picture[95, 4].any()
     assert not picture[80, 70].any() and not picture[95, 20].any() and not grey.any()
+
+
+def test_a_large_box_is_pixelated_to_its_cells_averages():
+    cells = np.random.default_rng(0).integers(20, 236, (4, 4, 3))
+    image = cells.repeat(50, 0).repeat(30, 1)
+    striped = (image + np.resize([20, -20], 200)[:, None, None]).astype(np.uint8)
+    hidden = redact(striped, pvp.Detections([[0, 0, 120, 200]]), method="pixelate", margin=0)
+    assert np.array_equal(hidden, image)

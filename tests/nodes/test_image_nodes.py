@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pipelines import call, column, load, problems, source
 
 import pvp
-from pvp.nodes.images import contours, to_image
+from pvp.nodes.images import canny, contours, to_image
 from pvp.nodes.tiles import stitch, stitch_boxes, tile
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
@@ -140,3 +140,13 @@ def test_boxes_in_tiles_move_to_the_whole_image():
     mask[20:25, 22:27] = 1
     tiles, grid = tile(mask, size=pvp.Size(16, 16), overlap=2)
     assert stitch_boxes(list(map(contours, tiles)), grid).rows()[0]["xyxy"] == [22, 20, 27, 25]
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 3), (1, 9, 3), (9, 1, 4), (2, 2, 3), (64, 17, 3), (65, 40, 4), (200, 33, 3)]
+)
+def test_canny_in_colour_is_opencvs_to_the_bit(monkeypatch, shape):
+    monkeypatch.setattr(cv2, "getNumThreads", lambda: 1)
+    image = np.random.default_rng(0).integers(0, 4, shape, np.uint8) * 17  # Channels often tie.
+    for view in (image, image[::-1, ::2]):
+        assert np.array_equal(canny(view, threshold1=150, threshold2=60), cv2.Canny(view, 150, 60))

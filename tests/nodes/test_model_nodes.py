@@ -7,6 +7,7 @@ from onnx import numpy_helper, parser
 from pipelines import call, column, load, results, source
 
 import pvp
+from pvp.nodes.classify import _best
 from pvp.nodes.fitting import place
 
 MEAN, STD = [120, 110, 100], [50, 60, 70]
@@ -120,3 +121,10 @@ def test_one_file_of_layers_needs_no_list(model, tmp_path):
     mine = pipeline("infer", model, params={"layers": tmp_path / "mine.py"})
     (got,) = column(mine, "net.tensor", {"src": IMAGES[:1]})
     np.testing.assert_allclose(got, -logits(model, IMAGES[0]), atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 5, 99, 100, 200])
+def test_equal_scores_rank_in_order(count):
+    scores = np.random.default_rng(0).integers(0, 30, (3, 100)) / 30
+    expected = [sorted(range(100), key=lambda at, row=row: -row[at])[:count] for row in scores]
+    assert _best(scores, count).tolist() == expected

@@ -70,12 +70,21 @@ class Classify(OneOutputModel):
         classes = scores.shape[1]
         check_count(self._names, classes)
         given = (classes == 1) | ((scores.min(1) >= 0) & (abs(scores.sum(1) - 1) < 1e-3))
-        odds = np.exp(scores - scores.max(1, keepdims=True))
         soften = ~given[:, None] if self._softmax is None else self._softmax
-        scores = np.where(soften, odds / odds.sum(1, keepdims=True), scores)
-        best = np.argsort(-scores, kind="stable")[:, : self._top_k]
+        if np.any(soften):
+            odds = np.exp(scores - scores.max(1, keepdims=True))
+            scores = np.where(soften, odds / odds.sum(1, keepdims=True), scores)
+        best = _best(scores, self._top_k)
         name = self._names.__getitem__ if self._names else str
         return [
             [{"class": at, "label": name(at), "score": score} for at, score in zip(*row)]
             for row in zip(best.tolist(), np.take_along_axis(scores, best, 1).tolist())
         ]
+
+
+def _best(scores: pvp.Tensor, count: int) -> pvp.Tensor:
+    """Each row's best columns, equal ones in order. A stable sort is quick once the rest are all alike."""
+    costs = -scores
+    if count < costs.shape[1]:
+        costs[costs > np.partition(costs, count - 1)[:, count - 1, None]] = np.inf
+    return np.argsort(costs, kind="stable")[:, :count]

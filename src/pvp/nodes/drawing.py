@@ -3,6 +3,7 @@
 import colorsys
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 import cv2
@@ -47,10 +48,18 @@ def redact(
             continue
         size = patch.shape[1::-1]
         grid = [max(1, min(cells, side // 4)) for side in size]  # A small box must lose detail too.
-        averages = cv2.resize(patch, grid, interpolation=cv2.INTER_AREA)
+        averages = _averages(patch, *grid)
         spread = cv2.INTER_LINEAR if method == "blur" else cv2.INTER_NEAREST
         patch[:] = cv2.resize(averages, size, interpolation=spread).reshape(patch.shape)
     return hidden
+
+
+def _averages(patch: pvp.Image, columns: int, rows: int) -> pvp.Image:
+    """INTER_AREA is slow unless the sides divide evenly, so a tall patch is first averaged in bands."""
+    if patch.dtype == np.uint8 and len(patch) > 16 * rows:
+        edges = pairwise(len(patch) * at // rows for at in range(rows + 1))
+        patch = np.concatenate([cv2.reduce(patch[top:bottom], 0, cv2.REDUCE_AVG) for top, bottom in edges])
+    return cv2.resize(patch, (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 @pvp.node

@@ -13,6 +13,7 @@ Interpolation = Literal["nearest", "linear", "cubic", "area", "lanczos"]
 Space = Literal["bgr", "rgb", "bgra", "gray", "hsv", "hls", "lab", "ycrcb", "yuv"]
 Point = tuple[float, float]
 
+_BAND = 64  # Rows whose gradients stay in the cache.
 _INTERPOLATIONS = {
     "nearest": cv2.INTER_NEAREST_EXACT,
     "linear": cv2.INTER_LINEAR,
@@ -43,7 +44,28 @@ def canny(
     """
     if image.dtype != "uint8":
         raise pvp.PvpError(f"canny needs an 8-bit image, but got {image.dtype}.")
+    if channels_of(image) > 1 and aperture == 3 and not l2_gradient and cv2.getNumThreads() == 1:
+        dx, dy = np.empty((2, *image.shape[:2]), np.int16)
+        for top in range(0, len(image), _BAND):
+            above, rows = min(top, 1), slice(top, top + _BAND)
+            band = _steepest_gradient(image[top - above : rows.stop + 1])
+            dx[rows], dy[rows] = (part[above : above + _BAND] for part in band)
+        return np.asarray(cv2.Canny(dx, dy, threshold1, threshold2))
     return cv2.Canny(image, threshold1, threshold2, apertureSize=aperture, L2gradient=l2_gradient)
+
+
+def _steepest_gradient(image: pvp.Image) -> tuple[pvp.Tensor, pvp.Tensor]:
+    """Each pixel's dx and dy in its steepest channel. Canny makes the same choice, without vectors."""
+    gradients = (cv2.spatialGradient(plane, borderType=cv2.BORDER_REPLICATE) for plane in cv2.split(image))
+    dx, dy = next(gradients)
+    steepest = np.abs(dx) + np.abs(dy)
+    for across, down in gradients:
+        slope = np.abs(across) + np.abs(down)
+        steeper = (slope > steepest).view(np.uint8)
+        cv2.copyTo(across, steeper, dx)
+        cv2.copyTo(down, steeper, dy)
+        np.maximum(steepest, slope, out=steepest)
+    return dx, dy
 
 
 @pvp.node
@@ -118,7 +140,8 @@ def contours(image: pvp.Image, *, min_area: float = 0) -> pvp.Detections:
 
     The area is that of the outer contour, which runs through the centres of the edge's pixels.
     """
-    marked = (_gray(image) != 0).view(np.uint8)
+    gray = _gray(image)
+    marked = gray if gray.dtype == np.uint8 else (gray != 0).view(np.uint8)
     outlines, _ = cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     areas = np.array([cv2.contourArea(outline) for outline in outlines])
     order = [at for at in np.argsort(-areas, kind="stable").tolist() if areas[at] >= min_area]
@@ -176,14 +199,21 @@ def to_image(
         array = array.transpose(1, 2, 0)
     if array.ndim not in (2, 3) or channels_of(array) not in (1, 3, 4) or not array.size:
         raise pvp.PvpError(f"The shape {tensor.shape} is not one image of 1, 3 or 4 channels.")
-    values = array.astype(np.promote_types(array.dtype, np.float32), order="C")
-    finite = np.isfinite(values)
-    low, high = range or (values.min(where=finite, initial=np.inf), values.max(where=finite, initial=-np.inf))
-    if finite.any():
-        values -= low
-        values *= 255 / ((high - low) or 1)
-    np.nan_to_num(values, copy=False).clip(0, 255, out=values).round(out=values)
+    low, high = map(float, range or _finite_range(array))
+    values = np.subtract(array, low, dtype=np.promote_types(array.dtype, np.float32))  # In its own layout.
+    values *= 255 / ((high - low) or 1)
+    np.fmax(values, 0, out=values).clip(0, 255, out=values).round(out=values)  # fmax makes NaN black.
     image: pvp.Image = values.astype(np.uint8)
     if channels_of(image) == 1:
-        return image.reshape(image.shape[:2])
-    return image.take([2, 1, 0, 3][: channels_of(image)], 2) if color == "rgb" else image
+        return np.ascontiguousarray(image.reshape(image.shape[:2]))
+    if color == "bgr" and image.flags.c_contiguous:
+        return image
+    order = [2, 1, 0, 3] if color == "rgb" else [0, 1, 2, 3]
+    return cv2.merge([image[..., at] for at in order[: channels_of(image)]])
+
+
+def _finite_range(array: pvp.Tensor) -> tuple[float, float]:
+    if np.isfinite(ends := (array.min(), array.max())).all():
+        return ends
+    finite = array[np.isfinite(array)]
+    return (finite.min(), finite.max()) if finite.size else (0, 1)

@@ -21,9 +21,11 @@ def _pairs(old: pvp.Tensor, new: pvp.Tensor, least: float) -> pvp.Tensor:
     for margin in (0, _REACH):
         if len(pairs) == min(len(old), len(new)):
             break
-        overlaps = overlap_of(grown(old, margin).T[:, :, None], grown(new, margin).T[:, None])
-        near = np.argwhere(overlaps > least)
-        for before, after in near[np.argsort(-overlaps[tuple(near.T)], kind="stable")].tolist():
+        rows, columns = ((grown(boxes, margin) if margin else boxes).T.copy() for boxes in (old, new))
+        overlaps = overlap_of(rows[:, :, None], columns[:, None]).ravel()
+        (near,) = (overlaps > least).nonzero()
+        for pair in near[np.argsort(-overlaps[near], kind="stable")].tolist():
+            before, after = divmod(pair, len(new))
             if before not in pairs and after not in taken:
                 pairs[before] = after
                 taken.add(after)
