@@ -3,6 +3,8 @@ PYTHON ?= python3
 # Arguments for the race, such as RACE="resnet18 --threads 1", and for pytest.
 RACE ?=
 PYTEST ?=
+# The scripts in benchmarks/ to run before the race. Those that need trained models look in PVP_TEST_DATA.
+BENCH ?= folders commands interfaces node_calls isolation builtin_nodes model_nodes video cascades footprint new_sizes
 
 .PHONY: demo test lint bench
 .PRECIOUS: .venv-%/installed
@@ -20,8 +22,7 @@ lint: .venv-test/installed
 	.venv-test/bin/lint-imports --no-logo
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/node_calls.py
-	.venv-bench/bin/python benchmarks/isolation.py
+	set -e; for name in $(BENCH); do echo "## $$name"; .venv-bench/bin/python benchmarks/$$name.py; done
 	.venv-bench/bin/python benchmarks/race.py $(RACE)
 
 .venv-%/installed: pyproject.toml constraints.txt

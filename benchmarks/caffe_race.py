@@ -9,10 +9,10 @@ import json
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from stopwatch import print_gaps, timed
 
 
 def load_pvp(definition, weights, inputs, outputs):
@@ -44,20 +44,19 @@ def take_turn(engine, folder):
     run, times = {"pvp": load_pvp, "opencv": load_opencv}[engine](*files, inputs, outputs), []
     run()
     while sum(times) < 0.2:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
+        times.append(timed(run))
     return times
 
 
 def race(rival_python, folders):
-    print("| network | pvp | OpenCV 4 | pvp's speed ÷ OpenCV's |\n| --- | ---: | ---: | ---: |")
+    rows = []
     for folder in folders:
         times = {"pvp": [], "opencv": []}
         for engine, python in [("pvp", sys.executable), ("opencv", rival_python)] * 2:
             times[engine] += json.loads(subprocess.check_output([python, __file__, "--turn", engine, folder]))
-        ours, theirs = (1e3 * statistics.median(each) for each in times.values())
-        print(f"| {Path(folder).name} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.1f}× |")
+        ours, theirs = map(statistics.median, times.values())
+        rows.append((Path(folder).name, theirs, ours))
+    print_gaps("a run", "ms", rows, rival="OpenCV 4")
 
 
 if __name__ == "__main__":

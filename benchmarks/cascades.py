@@ -7,16 +7,14 @@ two must find the same number of things. ONNX Runtime gets one thread or all, wh
 
 import argparse
 import math
-import os
 import shutil
-import statistics
 import tempfile
-import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
 import numpy as np
+from stopwatch import in_turns, print_gaps, real_data
 
 import pvp
 from pvp.nn.formats.onnx.writer import to_onnx
@@ -43,7 +41,6 @@ def converted(prototxt):
 
 def session(path, threads):
     """ONNX Runtime's session for a model, as a function from an input and the names of outputs."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -178,10 +175,8 @@ def classify_loop(models, threads):
     return work
 
 
-def time_loop(loop, home, threads, out):
-    out.mkdir()
-    start, counts = time.perf_counter(), []
-    work = loop(home / "models", threads)
+def run_loop(loop, home, threads, out):
+    work, counts = loop(home / "models", threads), []
     for path in sorted((home / "photos").iterdir()):
         image = cv2.imread(path)
         rows, texts = work(image)
@@ -190,14 +185,12 @@ def time_loop(loop, home, threads, out):
             cv2.putText(image, text, (x1, y1), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 255, 0), 1, cv2.LINE_AA)
         cv2.imwrite(out / path.name, image)
         counts.append(len(rows))
-    return time.perf_counter() - start, counts
+    return counts
 
 
-def time_pipeline(pipeline, key, threads, out):
-    start = time.perf_counter()
+def run_pipeline(pipeline, key, threads, out):
     with pipeline.run(out=out, workers=threads) as run:
-        counts = [len(result[key]) for result in run]
-    return time.perf_counter() - start, counts
+        return [len(result[key]) for result in run]
 
 
 JOBS = {
@@ -206,35 +199,33 @@ JOBS = {
 }
 
 
+def row(example, data, folder, given):
+    config, key, loop = JOBS[example]
+    home, counts = staged(example, data, folder), []
+    (home / "photos").mkdir()
+    for at in range(given.images):
+        cv2.imwrite(home / f"photos/{at:05}.jpg", cv2.imread(data / "media" / PHOTOS[at % len(PHOTOS)]))
+    sides = [partial(run_pipeline, pvp.load(home / config), key, given.threads)]
+    sides += [partial(run_loop, loop, home, threads) for threads in {1, given.threads}]
+
+    def run(side):
+        counts.append(side(Path(tempfile.mkdtemp(dir=home))))
+        assert counts[-1] == counts[0], (counts[-1], counts[0])
+
+    ours, *theirs = in_turns([partial(run, side) for side in sides], given.rounds)
+    return example, min(theirs) / given.images, ours / given.images
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds models/ and media/")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--images", type=int, default=600)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
-    arguments = parser.parse_args()
-    data, threads = arguments.data.resolve(), arguments.threads
-    print("Images a second:\n\n| job | plain loop | pvp | ratio |\n| --- | ---: | ---: | ---: |")
-    with tempfile.TemporaryDirectory() as folder:
-        for example in arguments.jobs:
-            config, key, loop = JOBS[example]
-            home = staged(example, data, Path(folder))
-            (home / "photos").mkdir()
-            for at in range(arguments.images):
-                cv2.imwrite(
-                    home / f"photos/{at:05}.jpg", cv2.imread(data / "media" / PHOTOS[at % len(PHOTOS)])
-                )
-            pipeline, seconds = pvp.load(home / config), []
-            for turn in range(arguments.rounds + 1):
-                theirs, expected = min(
-                    time_loop(loop, home, n, home / f"plain{turn}-{n}") for n in {1, threads}
-                )
-                ours, counts = time_pipeline(pipeline, key, threads, home / f"pvp{turn}")
-                assert counts == expected, (counts, expected)
-                seconds.append((theirs, ours))
-            plain, ours = (arguments.images / statistics.median(side) for side in zip(*seconds[1:]))
-            print(f"| {example} | {plain:.1f} | {ours:.1f} | {ours / plain:.2f}× |")
+    given = parser.parse_args()
+    if data := real_data("the cascades"):
+        with tempfile.TemporaryDirectory() as folder:
+            print_gaps("an image", "ms", [row(job, data, Path(folder), given) for job in given.jobs])
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ import argparse
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from networks import TUNED_ON, model_path
 from standalone import demo_command, link, run_demo
+from stopwatch import in_turns, timed
 
 import pvp.nn
 from pvp.nn.export import export_net
@@ -40,15 +40,6 @@ int main(int argc, char **argv) {
 """
 
 
-def milliseconds(function, runs):
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        function()
-        times.append(1e3 * (time.perf_counter() - start))
-    return times
-
-
 def side_by_side(export, net, inputs, threads):
     """Median times of a run in C and in Python, which take turns."""
     command, in_c, in_python = demo_command(export, inputs, threads), [], []
@@ -56,7 +47,7 @@ def side_by_side(export, net, inputs, threads):
         for _ in range(4):
             print(7, file=timer.stdin, flush=True)
             in_c += map(float, timer.stdout.readline().split()[2:])
-            in_python += milliseconds(lambda: net.run(inputs, threads), 7)[2:]
+            in_python += [1e3 * timed(lambda: net.run(inputs, threads)) for _ in range(7)][2:]
     return statistics.median(in_c), statistics.median(in_python)
 
 
@@ -64,7 +55,7 @@ def speed(net, inputs, folder):
     export = export_net(net, folder)
     link(export)
     command = demo_command(export, inputs)
-    whole = statistics.median(milliseconds(lambda: subprocess.run(command, check=True), 5))
+    whole = 1e3 * in_turns([lambda: subprocess.run(command, check=True)], 5, warm=False)[0]
     (folder / "timer.c").write_text(TIMER)
     link(export, main="timer.c")
     one, two = (side_by_side(export, net, inputs, threads) for threads in (1, 2))

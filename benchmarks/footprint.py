@@ -4,7 +4,6 @@ python benchmarks/footprint.py [NETWORK]
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ import time
 
 import numpy as np
 from networks import model_path
+from stopwatch import in_turns
 
 from pvp.cores import available_cores
 
@@ -34,12 +34,8 @@ def first_run(label, engine, path):
 
 
 def milliseconds(net, threads):
-    x, times = np.ones((1, 3, 224, 224), np.float32), []
-    for _ in range(41):
-        start = time.perf_counter()
-        net.run(x, threads)
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.mean(times[1:])
+    x = np.ones((1, 3, 224, 224), np.float32)
+    return 1e3 * in_turns([lambda: net.run(x, threads)], 1, at_least=0.5)[0]
 
 
 def threads_report(path):
@@ -60,7 +56,6 @@ def threads_report(path):
 
 
 if __name__ == "__main__":
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     model = model_path(sys.argv[1] if sys.argv[1:] else "resnet50")
     with tempfile.TemporaryDirectory() as os.environ["PVP_CACHE_DIR"]:
         first_run("pvp, empty cache", "pvp", model)

@@ -8,6 +8,7 @@ import time
 from itertools import pairwise
 
 import numpy as np
+from stopwatch import chain, print_table
 
 import pvp
 from pvp.cores import available_cores
@@ -29,29 +30,27 @@ def count_up(x: int) -> int:
 
 
 def arrivals(func, kind, values, *, isolate, workers=1, **top):
-    nodes = [{"name": "src", "data": {"type": kind}}, {"name": "node", "func": func, "isolate": isolate}]
-    pipeline = pvp.load({"nodes": nodes, "edges": ["src -> node"], **top})
+    pipeline = pvp.load(chain({"type": kind}, {"func": func, "isolate": isolate}, **top))
     with pipeline.run(inputs={"src": values}, workers=workers) as run:
         times = [time.perf_counter() for _ in run]
     assert not run.failed
     return times
 
 
-def main():
+def rows():
     frames = np.random.default_rng(0).integers(0, 256, (4, 1080, 1920, 3), np.uint8)
     frames.flags.writeable = False
-    print("| milliseconds for one item | in the process | isolated | more |\n| --- | ---: | ---: | ---: |")
     for name, func in {"1080p in, a number out": corner, "1080p in, 1080p out": invert}.items():
         runs = [arrivals(func, "image", [*frames] * 75, isolate=on, max_in_flight=1) for on in (False, True)]
         plain, isolated = (1e3 * statistics.median(b - a for a, b in pairwise(times)) for times in runs)
-        print(f"| {name} | {plain:.2f} | {isolated:.2f} | {isolated - plain:.2f} |")
+        yield name, plain, isolated, isolated - plain
     cores = available_cores()
     runs = [
         arrivals(count_up, "int", [200_000] * 100 * cores, isolate=on, workers=cores) for on in (False, True)
     ]
     plain, isolated = (1e3 * (times[-1] - times[-50 * cores - 1]) / (50 * cores) for times in runs)
-    print(f"| pure Python, {cores} workers | {plain:.2f} | {isolated:.2f} | {isolated - plain:.2f} |\n")
+    yield f"pure Python, {cores} workers", plain, isolated, isolated - plain
 
 
 if __name__ == "__main__":
-    main()
+    print_table(["an item, ms", "in the process", "isolated", "more"], rows())

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import cv2
 import skimage.data
+from stopwatch import HERE, chain
 
 import pvp
 
-ROOT = Path(__file__).resolve().parents[1]
 MOVE = """async (slider, value) => {
   const shown = () => document.querySelector("aside canvas").dataset.picture;
   const [before, start] = [shown(), performance.now()];
@@ -30,7 +30,7 @@ MOVE = """async (slider, value) => {
 
 
 def slider(folder):
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(HERE.parent / "tests"))
     from browser import chromium, served
 
     cv2.imwrite(folder / "photo.png", cv2.resize(skimage.data.coffee(), (1280, 720)))
@@ -49,9 +49,7 @@ def slider(folder):
 
 
 def tracing(folder, model, workers, rounds):
-    nodes = [{"name": "src", "data": {"type": "image"}}]
-    nodes.append({"name": "label", "func": "classify", "params": {"model": model}})
-    pipeline = pvp.load({"nodes": nodes, "edges": ["src -> label"]})
+    pipeline = pvp.load(chain({"type": "image"}, {"func": "classify", "params": {"model": model}}))
     photo = cv2.resize(skimage.data.coffee(), (224, 224))  # No decoding or scaling hides the cost.
     photo.flags.writeable = False
     warm, count = 32, 256

@@ -1,15 +1,15 @@
 """What a new input size costs: MTCNN's first net over 300 sizes, starting with an empty kernel cache.
 
-python benchmarks/new_sizes.py FOLDER   (the folder holds det1.prototxt and det1.caffemodel)
+python benchmarks/new_sizes.py
 """
 
 import os
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from stopwatch import real_data, timed
 
 import pvp.nn
 
@@ -22,17 +22,13 @@ def sweep(net, sizes):
     """Milliseconds that a first run takes beyond a second, on average."""
     extra = 0
     for height, width in sizes:
-        x = np.ones((1, 3, height, width), np.float32)
-        start = time.perf_counter()
-        net.run(x)
-        middle = time.perf_counter()
-        net.run(x)
-        extra += 2 * middle - start - time.perf_counter()
+        run = partial(net.run, np.ones((1, 3, height, width), np.float32))
+        extra += timed(run) - timed(run)
     return 1e3 * extra / len(sizes)
 
 
-if __name__ == "__main__":
-    folder, random = Path(sys.argv[1]), np.random.default_rng(0)
+if __name__ == "__main__" and (data := real_data("new sizes")):
+    folder, random = data / "models/caffe/mtcnn_det1", np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as os.environ["PVP_CACHE_DIR"]:
         net = pvp.nn.load(folder / "det1.prototxt", folder / "det1.caffemodel")
         for name in ("first", "second", "third"):

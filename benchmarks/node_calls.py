@@ -5,7 +5,6 @@ taken in turns. TBB's is the better of its serial and its unlimited nodes. Every
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,11 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from stopwatch import HERE, chain, medians, print_table
 
 import pvp
 from pvp.plugins.native.build import build_plugin
 
-HERE = Path(__file__).resolve().parent
 LENGTH = 10
 TBB = "TBB flow graph, a map"
 
@@ -38,12 +37,10 @@ def increment_in_bucket(data: pvp.DataBucket, params: pvp.Params) -> pvp.DataBuc
     return data
 
 
-def chain(func, kind, message, *, declares_ports=False, **keys):
+def timer(func, kind, message, *, declares_ports=False, **keys):
     """A function that times a run of the chain. `message` makes a value that carries a number."""
     ports = {"data": {"x": kind}, "output": {"x": kind}} if declares_ports else {}
-    nodes = [{"name": "src", "type": "source", "data": {"type": kind}}]
-    nodes += [{"name": f"n{index}", "func": func, **ports, **keys} for index in range(LENGTH)]
-    pipeline = pvp.load({"nodes": nodes, "edges": [" -> ".join(node["name"] for node in nodes)]})
+    pipeline = pvp.load(chain({"type": kind}, *[{"func": func, **ports, **keys}] * LENGTH))
     last = f"n{LENGTH - 1}.{'x' if declares_ports else kind}"
 
     def seconds(items, threads):
@@ -60,9 +57,9 @@ def chain(func, kind, message, *, declares_ports=False, **keys):
 
 def python_chains(_folder):
     return {
-        "Python, typed, an int": chain(increment, "int", int),
-        "Python, typed, a dict": chain(increment_in_map, "json", lambda number: {"x": number}),
-        "Python, DataBucket": chain(increment_in_bucket, "int", int, declares_ports=True),
+        "Python, typed, an int": timer(increment, "int", int),
+        "Python, typed, a dict": timer(increment_in_map, "json", lambda number: {"x": number}),
+        "Python, DataBucket": timer(increment_in_bucket, "int", int, declares_ports=True),
     }
 
 
@@ -75,7 +72,7 @@ def native_chains(folder):
         "image": ("increment_pixel", partial(np.full, (1, 1), dtype=np.int32)),
     }
     return {
-        f"C++ plug-in, {'parallel' if parallel else 'in order'}, an {kind}": chain(
+        f"C++ plug-in, {'parallel' if parallel else 'in order'}, an {kind}": timer(
             {"library": str(library), "name": name}, kind, message, declares_ports=True, parallel=parallel
         )
         for kind, (name, message) in kinds.items()
@@ -108,24 +105,16 @@ def main():
                 chains |= make(Path(folder))
             except (OSError, subprocess.CalledProcessError, pvp.PvpError) as error:
                 print(f"Leaving out {make.__name__}, which need g++ and libtbb-dev: {error}", file=sys.stderr)
-        times = {(name, threads): [] for name in chains for threads in arguments.threads}
-        for _ in range(arguments.rounds):
-            for (name, threads), seconds in times.items():
-                seconds.append(chains[name](arguments.items, threads))
+        cases = [(name, threads) for name in chains for threads in arguments.threads]
+        timers = [partial(chains[name], arguments.items, threads) for name, threads in cases]
+        seconds = dict(zip(cases, medians(timers, arguments.rounds)))
 
-    costs = {
-        key: 1e6 * statistics.median(seconds) / arguments.items / LENGTH for key, seconds in times.items()
-    }
-    print("Microseconds for one node call, and their ratio to TBB's:\n")
-    print("| nodes |", *(f"threads {threads} |" for threads in arguments.threads))
-    print("| --- |", *("---: |" for _ in arguments.threads))
-    for name in chains:
-        cells = [f"{costs[name, threads]:.2f}" for threads in arguments.threads]
-        if TBB in chains:
-            ratios = [costs[name, threads] / costs[TBB, threads] for threads in arguments.threads]
-            cells = [f"{cell} ({ratio:.1f}×)" for cell, ratio in zip(cells, ratios)]
-        print(f"| {' | '.join([name, *cells])} |")
-    print()
+    def cell(name, threads):
+        ratio = f" ({seconds[name, threads] / seconds[TBB, threads]:.1f}×)" if TBB in chains else ""
+        return f"{1e6 * seconds[name, threads] / arguments.items / LENGTH:.2f}{ratio}"
+
+    titles = ["a node call, µs (and against TBB)", *(f"threads {threads}" for threads in arguments.threads)]
+    print_table(titles, ([name, *(cell(name, threads) for threads in arguments.threads)] for name in chains))
 
 
 if __name__ == "__main__":

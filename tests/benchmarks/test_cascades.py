@@ -5,6 +5,6 @@ import cascades
 
 
 def test_the_pipelines_find_what_the_plain_loops_find(data, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["cascades", str(data), "--images=2", "--rounds=1", "--threads=1"])
+    monkeypatch.setattr(sys, "argv", ["cascades", "--images=2", "--rounds=1", "--threads=1"])
     cascades.main()
-    assert re.findall(r"^\| (\w+) .*× \|$", capsys.readouterr().out, re.MULTILINE) == list(cascades.JOBS)
+    assert set(re.findall(r"^\| (\w+) .*× \|$", capsys.readouterr().out, re.MULTILINE)) == set(cascades.JOBS)
