@@ -22,10 +22,12 @@ Only numbers go into the source, never a user's text.
 from __future__ import annotations
 
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,9 @@ Row = list[Any]
 Runner = Callable[[Sequence[Row]], None]
 _CHANGEABLE = ("json", "any", "list")
 _NEEDS_NO_SEAL = frozenset({*SCALARS.values(), dict})
+_SHORT_CALL = 12e-6  # Seconds of CPU.
+_LONGEST_TURN = 2e-3  # A call that turns out to be long holds up no other.
+_turn = threading.Lock()
 
 
 class ElementError(ItemError):
@@ -81,9 +86,30 @@ def compile_chain(
     def make(instances: Sequence[Instance]) -> Runner:
         if chain.batch > 1 and instances[0].process_batch:
             return partial(_run_batches, bind, instances[0], chain.batch)
-        return bind(*(one.process for one in instances), [one.on_error for one in instances])
+        run = bind(*(one.process for one in instances), [one.on_error for one in instances])
+        return _taking_turns(run, len(chain.steps))
 
     return make
+
+
+def _taking_turns(run: Runner, calls: int) -> Runner:
+    """Parcels of very short calls run one at a time: passing the GIL around costs more than they do."""
+    short = False
+
+    def run_in_turn(rows: Sequence[Row]) -> None:
+        nonlocal short
+        if len(rows) == 1:
+            return run(rows)
+        has_turn = short and _turn.acquire(timeout=_LONGEST_TURN)
+        start = thread_time()
+        try:
+            return run(rows)
+        finally:
+            short = thread_time() - start < _SHORT_CALL * calls * len(rows)
+            if has_turn:
+                _turn.release()
+
+    return run_in_turn
 
 
 def _body(chain: Chain, plan: Plan, names: dict[str, Any], several_streams: bool) -> Iterator[str]:
