@@ -62,7 +62,7 @@ def pace(results):
 
 def row(job, models, size, given):
     node, by_hand = job(models)
-    images = [photo(*SIZES[size], seed) for seed in range(given.images)]
+    images = [photo(*SIZES[size], 1 + 4 * seed) for seed in range(given.images)]  # Each shows a person.
     pipeline = pvp.load(chain({"type": "image"}, node, max_in_flight=1))
     for image in images:
         image.flags.writeable = False

@@ -59,20 +59,28 @@ def _best_class(maps: pvp.Tensor, placement: Placement) -> pvp.Image:
     """Enlarges scores and not classes, for smooth borders, but only those of classes that win somewhere."""
     first, *others = np.flatnonzero(np.bincount(maps.argmax(0).ravel())).tolist()
     mask = np.full(placement.source[::-1], first, np.min_scalar_type(len(maps) - 1))
-    best = _on_source(maps[first].astype(np.float32), placement)
-    for label in others:
-        scores = _on_source(maps[label].astype(np.float32), placement)
-        np.copyto(mask, label, where=scores > best)
-        np.maximum(best, scores, out=best)
-    return mask * _on_source(np.ones(maps.shape[1:], np.uint8), placement, cv2.INTER_NEAREST)
+    if others:
+        best = _on_source(maps[first].astype(np.float32), placement)
+        for label in others:
+            scores = _on_source(maps[label].astype(np.float32), placement)
+            np.copyto(mask, label, where=scores > best)
+            np.maximum(best, scores, out=best)
+    return _without_unseen(mask, placement)
 
 
 def _on_source(plane: pvp.Tensor, placement: Placement, interpolation: int = cv2.INTER_LINEAR) -> pvp.Image:
     """A map of the whole canvas, at the source's pixels. It is 0 where the model saw nothing."""
+    if placement.scaled == placement.canvas and interpolation == cv2.INTER_LINEAR:
+        return cv2.resize(plane, placement.source)
     (x0, y0), (x1, y1) = placement.to_source(np.array([(0, 0), placement.canvas]))
     across, down = (x1 - x0) / plane.shape[1], (y1 - y0) / plane.shape[0]
     matrix = np.array([[across, 0, x0 + (across - 1) / 2], [0, down, y0 + (down - 1) / 2]])
     warped = cv2.warpAffine(plane, matrix, placement.source, None, interpolation, cv2.BORDER_REPLICATE)
-    warped[: max(round(y0), 0)] = warped[round(y1) :] = 0
-    warped[:, : max(round(x0), 0)] = warped[:, round(x1) :] = 0
-    return warped
+    return _without_unseen(warped, placement)
+
+
+def _without_unseen(plane: pvp.Image, placement: Placement) -> pvp.Image:
+    (x0, y0), (x1, y1) = placement.to_source(np.array([(0, 0), placement.canvas]))
+    plane[: max(round(y0), 0)] = plane[round(y1) :] = 0
+    plane[:, : max(round(x0), 0)] = plane[:, round(x1) :] = 0
+    return plane
