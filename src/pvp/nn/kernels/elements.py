@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.codegen.values import Flag, Index, Int, Pointer, Register, Vector, mangled
+from pvp.nn.ops import Array
 
 
 class Element(NamedTuple):
@@ -20,6 +20,14 @@ class Element(NamedTuple):
     def pack(self) -> int:
         """How many go in one 32-bit lane, and so into one step of a dot product."""
         return 4 // self.dtype.itemsize
+
+    def encode(self, numbers: Array) -> Array:
+        """Constants as they are stored. Signed bytes keep their bits."""
+        if self is not BF16:
+            return numbers.astype(self.dtype, copy=False)
+        bits = numbers.astype(np.float32).view(np.uint32)
+        rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # Ties to even.
+        return np.where(np.isnan(numbers), 0x7FC0, rounded).astype(np.uint16).view(self.dtype)
 
     def load(self, address: Pointer, count: Index | None = None, *, fixed: bool = False) -> Any:
         return self.widen(self.load_raw(address, address.code.lanes, count, fixed=fixed))
@@ -67,7 +75,8 @@ class Element(NamedTuple):
 
 
 FP32 = Element("fp32", np.dtype(np.float32), "float")
-BF16 = Element("bf16", np.dtype(ml_dtypes.bfloat16), "i16")
+# NumPy has no bfloat16, and importing ml_dtypes for one takes 0.4 s.
+BF16 = Element("bf16", np.dtype([("bf16", np.uint16)]), "i16")
 BYTE = Element("int8", np.dtype(np.uint8), "i8")  # Unsigned in tensors, signed in weights.
 BOOL = Element("bool", np.dtype(bool), "i8")
 ELEMENTS = {element.dtype: element for element in (FP32, BF16, BYTE, BOOL)}

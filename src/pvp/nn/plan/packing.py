@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pvp.nn.kernels.elements import BYTE, FP32, Element
+from pvp.nn.kernels.elements import FP32, Element
 from pvp.nn.kernels.tile import Blocks
 from pvp.nn.kernels.transforms import Transform
 from pvp.nn.ops import Array
@@ -28,11 +28,10 @@ def _panels(packed: Array, weight: Array, blocks: Blocks) -> Iterator[tuple[Arra
 def _interleave(panel: Array, rows: Array, element: Element) -> None:
     """Rows (run, value, column) into a panel of words, each with several neighbours from one run."""
     runs, _, columns = rows.shape
-    stored = np.dtype(np.int8) if element is BYTE else element.dtype
-    words = panel.view(stored).reshape(runs, -1, panel.shape[-1], element.pack)
+    words = panel.view(element.dtype).reshape(runs, -1, panel.shape[-1], element.pack)
     for i in range(element.pack):
         every = rows[:, i :: element.pack]
-        words[:, : every.shape[1], :columns, i] = every
+        words[:, : every.shape[1], :columns, i] = element.encode(every)
 
 
 def pack_direct(store: WeightStore, weight: Array, blocks: Blocks, run: int, element: Element) -> Array:

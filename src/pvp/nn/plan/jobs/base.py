@@ -177,7 +177,7 @@ class ImageJob(Job):
 
     @staticmethod
     def padding_row(source: Source, pixels: int, fill: float) -> Address:
-        return constant(np.full(pixels * source.pixel_stride + source.channels, fill, source.element.dtype))
+        return constant(source.element.encode(np.full(pixels * source.pixel_stride + source.channels, fill)))
 
     def window_arguments(self, part: Part) -> Arguments:
         """For kernels that do their own padding. They see only the source rows that the part needs."""
