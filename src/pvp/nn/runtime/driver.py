@@ -23,7 +23,8 @@ from pvp.nn.plan.views import whole_lines
 FLAG_WORDS = 8  # A cache line for each.
 # About 100 µs: long enough to bridge the gap between two runs, short enough to count as idle.
 _SPINS_BEFORE_SLEEP = 6000
-_SPINS_BEFORE_YIELD = 500
+# Yielding sooner hands a busy neighbour whole time slices; later, threads that share a core wait too long.
+_SPINS_BEFORE_YIELD = 3000
 _FLUSH_DENORMALS = 0x8040  # MXCSR's FTZ and DAZ bits.
 
 RUN, START, STOP, _SERVE, _WORK = (f"pvp_{x}_{UNIQUE}" for x in ("run", "start", "stop", "serve", "work"))
