@@ -1,6 +1,7 @@
 import random
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from compiled import BEST, TARGETS, assert_close, check, cramped, graph_of, normal, run_guarded, weights
@@ -81,3 +82,8 @@ def test_without_the_instructions_bf16_runs_float32_and_says_so():
 def test_the_zero_point_is_exactly_zero():
     steps = np.arange(256, dtype=np.uint8)
     check(lambda graph, x: graph.apply(ops.Dequantize(0.3137, 131), x), steps, tolerance=0)
+
+
+def test_weights_round_to_bf16_as_ml_dtypes_rounds_them():
+    numbers = np.concatenate([normal(1000), np.float32([1 + 2**-8, 1 + 3 * 2**-8, 3.4e38, -np.inf, np.nan])])
+    assert BF16.encode(numbers).tobytes() == numbers.astype(ml_dtypes.bfloat16).tobytes()
