@@ -57,7 +57,7 @@ def model_commands(home):
             PVP,
             "model",
             "convert",
-            model.with_suffix(".param"),
+            *map(model.with_suffix, (".param", ".bin")),
             "-o",
             "a.onnx",
         ],
