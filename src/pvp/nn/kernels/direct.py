@@ -169,6 +169,9 @@ class ZeroSkipping(Kernel):
                 code.prefetch(following.value, level=1)
                 following.value += 16
             partial = code.pointer("partial") + (pixel - first) * width
+            with code.when(is_last):
+                for line in range(0, width, 16):
+                    self.epilogue.prefetch(code, pixel + 4, block.channel + line)
             sums = [Variable(code.constant(0)) for _ in vectors]
             if self.panels > 1:
                 with code.when(index > 0):

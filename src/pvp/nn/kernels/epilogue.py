@@ -78,3 +78,11 @@ class Epilogue(NamedTuple):
                 inputs.append(operand.element.widen(code.shuffle([single], [0] * code.lanes)))
         destination = code.pointer("out", self.element.ir) + pixel * self.pixel_stride + channel
         self.element.store(destination, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count)
+
+    def prefetch(self, code: KernelCode, pixel: Index, channel: Index) -> None:
+        """Ask early for the lines that `store` will touch at this place."""
+        for i, x in enumerate(self.operands):
+            if x.pixel_stride and x.channel_stride:
+                operand = code.pointer(f"operand{i}", x.element.ir)
+                code.prefetch(operand + pixel * x.pixel_stride + channel, level=2)
+        code.prefetch(code.pointer("out", self.element.ir) + pixel * self.pixel_stride + channel, level=2)

@@ -24,9 +24,12 @@ class WinogradJob(ImageJob):
         tiles, strides = self._tile_count(self.whole), (conv.window.strides[0], conv.window.strides[1])
         steps = down.size * across.size * conv.source.shape[3] * math.prod(strides) // element.pack
         # How weights round in their transform depends on their blocks, so the batch must not change those.
-        vectors = best_tiling(target, tiles // len(self.whole.images), shape.outputs, steps).vectors
-        pixels = best_tiling(target, tiles, shape.outputs, steps, vectors).pixels
-        blocks = Blocks(shape.outputs, vectors, target.lanes, shape.groups)
+        own_tiles = tiles // len(self.whole.images)
+        tiling = best_tiling(target, own_tiles, shape.outputs, steps)
+        batched = best_tiling(target, tiles, shape.outputs, steps, tiling.vectors)
+        # A batch may yet go image by image, so it gets another tile only for a clear gain.
+        pixels = (batched if batched.cycles(tiles) < 0.8 * tiling.cycles(tiles) else tiling).pixels
+        blocks = Blocks(shape.outputs, tiling.vectors, target.lanes, shape.groups)
         packed = context.store.derive(pack_winograd, conv.weight, blocks, down, across, strides, element)
         self._weights, self.weight_bytes = constant(packed, "packed"), packed.nbytes
 
@@ -40,11 +43,11 @@ class WinogradJob(ImageJob):
         )
 
         tile_bytes = 4 * self.kernel.tile_stride
-        if packed.nbytes <= target.l2_bytes * 5 // 8 and (tiles > 32 or context.weights_stay_cached):
+        if packed.nbytes <= target.l2_bytes * 5 // 8 and (own_tiles > 32 or context.weights_stay_cached):
             self._band = max(target.l2_bytes // 16 // tile_bytes, 1)  # A short one, beside the weights in L2.
         else:  # The weights stream past each band, which must be long enough to hide that.
             self._band = max(target.l2_bytes // 2 // tile_bytes, 96 if packed.nbytes > 8 << 20 else 24)
-            lines = blocks.prefetch_lines(math.ceil(min(tiles, self._band) / pixels))
+            lines = blocks.prefetch_lines(math.ceil(min(own_tiles, self._band) / pixels))
             self.kernel = replace(self.kernel, prefetch_lines=lines)
 
     def _tile_count(self, part: Part) -> int:
