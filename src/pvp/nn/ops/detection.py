@@ -41,25 +41,31 @@ def greedy_suppression(
     """
     corners = np.ascontiguousarray(boxes.T)
 
-    def overlapping(rows: Array, columns: slice) -> Array:
-        over = overlap_of(corners.take(rows, 1)[..., None], corners[:, None, columns], measure) > threshold
-        return np.asarray(over if groups is None else over & (groups[rows, None] == groups[columns]))
+    def overlapping(rows: Array, columns: Array) -> tuple[Array, Array]:
+        """Pairs of places in the two lists. Few boxes touch at all, which is much cheaper to see."""
+        a, b = corners.take(rows, 1), corners.take(columns, 1)
+        near = (a[0, :, None] < b[2]) & (a[2, :, None] > b[0])
+        near &= (a[1, :, None] < b[3]) & (a[3, :, None] > b[1])
+        if groups is not None:
+            near &= groups[rows, None] == groups[columns]
+        row, column = np.divmod(np.flatnonzero(near), len(columns))
+        over = overlap_of(a.take(row, 1), b.take(column, 1), measure) > threshold
+        return row[over], column[over]
 
-    kept, step = np.empty(0, np.int64), _BLOCK if eta == 1 else 1
-    for start in range(0, len(boxes), step):
-        block = slice(start, min(start + step, len(boxes)))
-        alive = np.asarray(~overlapping(kept, block).any(axis=0)) if start else np.ones(block.stop, bool)
-        (candidates,) = alive.nonzero()
-        later = np.arange(len(alive)) > candidates[:, None]
-        suppresses = overlapping(candidates + start, block) & later
-        for row in np.flatnonzero(suppresses.any(axis=1)).tolist():
-            if alive[candidates[row]]:
-                alive[suppresses[row]] = False
-        kept = np.concatenate([kept, alive.nonzero()[0] + start])
-        if limit is not None and len(kept) >= limit:
-            break
-        if threshold > 0.5 and len(candidates):
-            threshold *= eta
+    kept, rest = np.empty(0, np.int64), np.arange(len(boxes))
+    while len(rest) and (limit is None or len(kept) < limit):
+        adapting = eta != 1 and threshold > 0.5
+        step = 1 if adapting else _BLOCK
+        block, rest = rest[:step], rest[step:]
+        better, worse = overlapping(block, block)
+        alive = [True] * len(block)
+        for row, column in zip(better[better < worse].tolist(), worse[better < worse].tolist()):
+            if alive[row]:
+                alive[column] = False
+        kept = np.concatenate([kept, fresh := block[alive]])
+        threshold *= eta if adapting else 1
+        if len(rest):
+            rest = np.delete(rest, overlapping(kept if adapting else fresh, rest)[1])
     return kept[:limit]
 
 
