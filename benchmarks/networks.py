@@ -187,7 +187,8 @@ def grouped_resnet(net, x):
 @network(240, 320)
 def silu_mobile(net, x):
     x = net.conv(x, 32, 3, 2, activation="silu")
-    for channels, size, stride, depth in [(24, 3, 2, 2), (40, 5, 2, 2), (88, 3, 2, 3), (120, 5, 1, 2), (208, 5, 2, 3)]:
+    stages = [(24, 3, 2, 2), (40, 5, 2, 2), (88, 3, 2, 3), (120, 5, 1, 2), (208, 5, 2, 3)]
+    for channels, size, stride, depth in stages:
         for block in range(depth):
             y = net.conv(x, 4 * x.channels, 1, activation="silu")
             y = net.conv(y, y.channels, size, 1 if block else stride, groups=y.channels, activation="silu")

@@ -4,6 +4,7 @@ import re
 
 import cv2
 import numpy as np
+import pytest
 from builder import Builder
 from doc_examples import ROOT, run_page
 
@@ -17,6 +18,18 @@ def prose(page):
 def links(page):
     targets = (link.partition("#") for link in re.findall(r"\]\((?!https?:)(.+?)\)", prose(page)))
     return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in targets]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists(), target
+        assert not anchor or anchor in anchors(target), f"{target}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
