@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
 
-class Layers(Protocol):
+class Layers(Hashable, Protocol):
     """Those of one plan of a net."""
 
     names: Sequence[tuple[str, str]]

@@ -46,7 +46,8 @@ def frames_of_dump(dump: str) -> str:
 
 def users_frames(frames: Iterable[traceback.FrameSummary]) -> str:
     theirs = [frame for frame in frames if not frame.filename.startswith(_OURS)]
-    return "".join(traceback.format_list(list(dropwhile(_is_plumbing, theirs)))).rstrip()
+    shown = list(dropwhile(_is_plumbing, theirs))
+    return "".join(traceback.format_list(shown)).rstrip()
 
 
 def _is_plumbing(frame: traceback.FrameSummary) -> bool:
