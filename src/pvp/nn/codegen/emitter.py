@@ -178,8 +178,8 @@ class Code:
     def broadcast(self, address: Pointer, *, fixed: bool = False) -> Vector:
         return self.splat((self.pure if fixed else self.emit)(Vector, "float", f"load float, {address}"))
 
-    def prefetch(self, address: Pointer, *, level: int, write: bool = False) -> None:
-        self.call_void("llvm.prefetch.p0", address, f"i32 {int(write)}", f"i32 {4 - level}", "i32 1")
+    def prefetch(self, address: Pointer, *, level: int) -> None:
+        self.call_void("llvm.prefetch.p0", address, "i32 0", f"i32 {4 - level}", "i32 1")
 
     # Lanes
 
