@@ -1,5 +1,5 @@
-# Each target sets up its own virtual environment, and needs only Python 3.11 or later.
-PYTHON ?= python3
+# Each target sets up its own virtual environment, and needs only the Python in .python-version.
+PYTHON ?= python$(shell cat .python-version)
 # Arguments for the race, such as RACE="resnet18 --threads 1", and for pytest.
 RACE ?=
 PYTEST ?=
@@ -25,7 +25,7 @@ bench: .venv-bench/installed
 	set -e; for name in $(BENCH); do echo "## $$name"; .venv-bench/bin/python benchmarks/$$name.py; done
 	.venv-bench/bin/python benchmarks/race.py $(RACE)
 
-.venv-%/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv-$*
+.venv-%/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv-$*
 	.venv-$*/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -49,7 +49,7 @@ def find_faces(net, image):
 
 def decoded(path):
     with av.open(path) as source:
-        source.streams.video[0].thread_type = "AUTO"
+        source.streams.video[0].codec_context.thread_type = "AUTO"
         for frame in source.decode(video=0):
             yield frame.to_ndarray(format="bgr24")
 

@@ -51,7 +51,7 @@ def camera(url, images, rate=15):
     stop = threading.Event()
     with av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as output:
         stream = output.add_stream("libx264", rate, {"preset": "ultrafast", "tune": "zerolatency", "g": "8"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
         output.start_encoding()
 
         def send():

@@ -36,7 +36,7 @@ def write(path, images, *, stamps=None, turn=0, mirror=False, sound=False, colou
     tick = Fraction(1, 25) if path.suffix == ".avi" else TICK
     with av.open(path, "w", options=options) as file:
         video = file.add_stream("libx264", 25, {"crf": "10", "preset": "veryfast"})
-        video.height, video.width = images[0].shape[:2]
+        video.codec_context.height, video.codec_context.width = images[0].shape[:2]
         context = video.codec_context
         video.time_base = context.time_base = tick
         if turn or mirror:

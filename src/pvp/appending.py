@@ -1,7 +1,5 @@
 """Files that grow as items are committed, and can be put together again from a journal."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

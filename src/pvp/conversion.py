@@ -1,13 +1,11 @@
 """Turns what a user typed into a value of the wanted type, without ever rounding or guessing."""
 
-from __future__ import annotations
-
 import os
 import reprlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from types import GenericAlias, UnionType
+from types import GenericAlias
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import numpy as np
@@ -68,7 +66,7 @@ def _prepared(annotation: Any) -> Any:
     if origin is Annotated:
         ours = [marked for marked in (Image, Tensor, InputFile) if get_args(marked) == arguments[:2]]
         return Annotated[_prepared(ours[0] if ours else arguments[0]), *arguments[1:]]
-    if origin in (Union, UnionType):
+    if origin is Union:
         return Union[*map(_prepared, arguments)]
     if origin in (list, tuple, dict, Sequence):
         return origin[*map(_prepared, arguments)]

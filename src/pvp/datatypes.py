@@ -1,7 +1,5 @@
 """The types of ports and parameters: their names in a config, and which of them fit together."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from pvp.errors import PvpError, suggestion

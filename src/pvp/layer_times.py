@@ -1,7 +1,5 @@
 """How a trace hears of a model's layers. It is apart from both, so that neither has to import the other."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """The folder that a run writes to, and the rules that keep it from destroying anything."""
 
-from __future__ import annotations
-
 import errno
 import itertools
 import os

@@ -1,7 +1,5 @@
 """`pvp.quantize`: the engine's quantiser, fed with pictures as the model nodes would feed the model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """What came of an item, for Python and as a line of JSON."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

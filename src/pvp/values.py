@@ -1,26 +1,24 @@
 """The values that travel between nodes, and the annotations that name their types."""
 
-from __future__ import annotations
-
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
 
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from pvp.video.frames import Stamp
 
-Image: TypeAlias = Annotated[NDArray[Any], "image"]
+Image = Annotated[NDArray[Any], "image"]
 """H×W×C in BGR order, or H×W for grey. Read-only to the node that receives it."""
 
-Tensor: TypeAlias = Annotated[NDArray[Any], "tensor"]
+Tensor = Annotated[NDArray[Any], "tensor"]
 """An array of any shape."""
 
-Json: TypeAlias = Annotated[Any, "json"]
+Json = Annotated[Any, "json"]
 """Numbers, strings, booleans, None, and lists and dicts of them."""
 
-InputFile: TypeAlias = Annotated[Path, "input file"]
+InputFile = Annotated[Path, "input file"]
 """A parameter that names a file to read. It must exist, and no sink may overwrite it."""
 
 

@@ -29,7 +29,11 @@ def test_a_signal_finishes_the_videos_and_the_log(tmp_path, number):
     make_job(tmp_path, "videos", 1)
     process = start(tmp_path, "out", pause=0.2, preexec_fn=partial(signal.signal, number, signal.SIG_DFL))
     first = process.stdout.readline()
-    assert "in use by another run" in finish(start(tmp_path, "out", "--resume"))[2]
+    process.send_signal(signal.SIGSTOP)  # However long the second run takes to start, this one is not done.
+    try:
+        assert "in use by another run" in finish(start(tmp_path, "out", "--resume"))[2]
+    finally:
+        process.send_signal(signal.SIGCONT)
     process.send_signal(number)
     process.send_signal(number)  # As `timeout` does.
     *lines, summary = [first, *process.stdout]

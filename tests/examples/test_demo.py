@@ -20,7 +20,7 @@ def run_demo(folder, **environment):
 def test_the_cat_is_called_a_cat(tmp_path):
     finished = run_demo(tmp_path)
     if "could not be fetched" in finished.stderr:
-        pytest.skip("Hugging Face cannot be reached")
+        pytest.skip(finished.stderr)
     best = {line.split()[0]: line.split(";")[0] for line in finished.stdout.splitlines() if line}
     assert " cat " in best["chelsea.png"]
     assert "espresso" in best["coffee.png"]

@@ -13,6 +13,11 @@ from pvp.plugins.python import describe
 
 N = source("n", "int", 4)
 
+type Mask = pvp.Image
+type Masks = list[Mask] | None
+type Tree = int | list[Tree]
+type Box = pvp.Size
+
 
 @pytest.mark.parametrize(
     ("annotation", "name", "kind"),
@@ -26,6 +31,9 @@ N = source("n", "int", 4)
         (dict[str, pvp.Image], "value", "any"),
         (NDArray[np.uint8], "array", "array"),
         (set, "value", "any"),
+        (Mask, "image", "image"),
+        (Masks, "list", "list[image]"),
+        (Tree, "value", "any"),
     ],
 )
 def test_a_lone_output_is_named_after_its_type(annotation, name, kind):
@@ -33,6 +41,17 @@ def test_a_lone_output_is_named_after_its_type(annotation, name, kind):
 
     (port,) = describe("f", function, Declared()).outputs
     assert (port.name, str(port.type)) == (name, kind)
+
+
+def test_annotations_may_name_aliases_and_what_is_defined_later():
+    @pvp.node
+    def area(n: int, *, box: Box) -> Later:
+        return Later(n * box.width * box.height)
+
+    class Later(NamedTuple):
+        total: int
+
+    assert column(load([N, call("area", area, params={"box": 3})], "n -> area"), "area.total") == [36]
 
 
 @pytest.mark.parametrize(

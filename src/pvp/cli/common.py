@@ -1,7 +1,5 @@
 """What the commands that take a config share."""
 
-from __future__ import annotations
-
 import os
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`feather_benchmark`: FeatherCNN's command, with its input text and its output lines."""
 
-from __future__ import annotations
-
 import math
 import re
 import statistics

@@ -1,7 +1,5 @@
 """`pvp model`."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import Annotated

@@ -1,12 +1,10 @@
 """What the commands that take a model share."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,7 +13,6 @@ from pvp.errors import PvpError
 if TYPE_CHECKING:
     from pvp.nn.ops import Array, Shape
 
-Item = TypeVar("Item")
 
 # Not paths, which would spoil hf://.
 Model = Annotated[
@@ -89,7 +86,9 @@ def parsed_shapes(texts: list[str] | None) -> dict[str, Shape] | Shape:
     return _by_input("--shape", texts, _shape)
 
 
-def _by_input(option: str, texts: list[str] | None, parse: Callable[[str], Item]) -> dict[str, Item] | Item:
+def _by_input[Item](
+    option: str, texts: list[str] | None, parse: Callable[[str], Item]
+) -> dict[str, Item] | Item:
     """Values by input name, or a lone one without a name."""
     values = {}
     for text in texts or ():
@@ -117,5 +116,5 @@ def _array(path: str) -> Array:
         return np.array(np.lib.format.open_memmap(Path(path).expanduser(), "r"))
     except OSError as error:
         raise ValueError(f"It cannot be read: {error.strerror}.") from None
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         raise ValueError("It is not a whole .npy file of numbers, as numpy.save writes.") from None

@@ -1,20 +1,16 @@
 """`pvp model quantize`."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from pvp.cli import model_options as options
 from pvp.cli.common import reserve_stdout
 from pvp.errors import PvpError
-
-Number = TypeVar("Number", int, float)
 
 
 def _option(metavar: str, help: str, *names: str, **limits: Any) -> Any:
@@ -83,7 +79,9 @@ def quantize(
         )
 
 
-def _numbers(option: str, text: str, kind: Callable[[str], Number], count: int) -> list[Number]:
+def _numbers[Number: (int, float)](
+    option: str, text: str, kind: Callable[[str], Number], count: int
+) -> list[Number]:
     try:
         numbers = list(map(kind, re.split(r"\s*[xX×,]\s*|\s+", text.strip("[]() "))))
     except ValueError:

@@ -1,7 +1,5 @@
 """How `pvp model` prints its results. Names come from the model, so they are only ever shown as text."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

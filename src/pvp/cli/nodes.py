@@ -1,10 +1,8 @@
 """`pvp nodes`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
-from types import NoneType, UnionType
+from types import NoneType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
@@ -66,7 +64,7 @@ def _type_name(annotation: Any) -> str:
         return _type_name(arguments[0])
     if origin is Literal:
         return " | ".join(map(json.dumps, arguments))
-    if origin in (Union, UnionType):
+    if origin is Union:
         return " | ".join(_type_name(member) for member in arguments if member is not NoneType)
     if origin is tuple:
         return f"[{', '.join(map(_type_name, arguments))}]"

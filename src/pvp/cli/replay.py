@@ -1,7 +1,5 @@
 """`pvp replay`."""
 
-from __future__ import annotations
-
 import faulthandler
 import os
 import shutil

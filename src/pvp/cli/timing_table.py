@@ -1,7 +1,5 @@
 """The table with which a run ends on a terminal."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from rich import box

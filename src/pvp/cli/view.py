@@ -1,7 +1,5 @@
 """`pvp view`."""
 
-from __future__ import annotations
-
 import faulthandler
 import sys
 from contextlib import closing

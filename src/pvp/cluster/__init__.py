@@ -6,8 +6,6 @@ travels to it, `messages` is what they say, and `files` has the driver decide ev
 a cluster, and `machine` starts one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """Joins a Ray cluster, or starts one on this machine. Ray reads its settings as it is imported."""
 
-from __future__ import annotations
-
 import logging
 import os
 import secrets

@@ -1,7 +1,5 @@
 """The Ray actors of a run: as many as the cluster has room for, with a new one for each that is lost."""
 
-from __future__ import annotations
-
 import secrets
 import sys
 import time

@@ -1,7 +1,5 @@
 """A run whose items are worked on elsewhere. It keeps the journal, the output folder and the order."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence

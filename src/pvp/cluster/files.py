@@ -1,7 +1,5 @@
 """Workers write files, but the driver decides each one by the ordinary rules, and journals it."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext

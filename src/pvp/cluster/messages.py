@@ -1,7 +1,5 @@
 """What the driver and a worker say to each other. Each exchange takes a list of orders, and brings news."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, NamedTuple
 

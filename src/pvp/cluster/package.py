@@ -1,7 +1,5 @@
 """What travels to a worker, and the check that all else is there already."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import pickle

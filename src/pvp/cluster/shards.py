@@ -1,7 +1,5 @@
 """Cuts streams into shards, and puts their results back in order. It has no threads, clock or Ray in it."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What a Ray actor holds: one ordinary run, to which shards are added as they come."""
 
-from __future__ import annotations
-
 import json
 import pickle
 import socket

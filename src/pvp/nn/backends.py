@@ -1,7 +1,5 @@
 """The compiler, end to end: graph, passes, plan, machine code."""
 
-from __future__ import annotations
-
 import os
 import threading
 import warnings

@@ -1,7 +1,5 @@
 """Turning an exception out of a layer into an error that names the layer."""
 
-from __future__ import annotations
-
 import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """The `graph` that a layer's `lower` receives: it says what the layer computes in built-in ops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal

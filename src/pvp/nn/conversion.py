@@ -1,7 +1,5 @@
 """Writing a model in another format."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

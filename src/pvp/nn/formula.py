@@ -1,11 +1,7 @@
 """Several element-wise ops as one small program, which a kernel evaluates in registers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple
 
 
 class Step(NamedTuple):
@@ -18,7 +14,7 @@ class Formula(NamedTuple):
 
     steps: tuple[Step, ...] = ()
 
-    def evaluate(self, functions: Mapping[str, Callable[..., T]], inputs: Sequence[T]) -> T:
+    def evaluate[T](self, functions: Mapping[str, Callable[..., T]], inputs: Sequence[T]) -> T:
         values = list(inputs)
         for function, arguments in self.steps:
             values.append(functions[function](*(values[index] for index in arguments)))

@@ -1,7 +1,5 @@
 """A model at one set of input shapes: ops in execution order, joined by values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

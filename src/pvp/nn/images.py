@@ -1,7 +1,5 @@
 """A first layer that turns 8-bit images into what a model was trained on."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Literal
 

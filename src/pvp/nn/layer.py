@@ -1,11 +1,10 @@
 """The layer API. Built-in layers and users' layers are written the same way."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from pvp.errors import suggestion
 from pvp.nn.blame import blamed
@@ -100,19 +99,18 @@ class Layer:
 
 
 LayerTable = Mapping[tuple[str, str], type[Layer]]
-LayerClass = TypeVar("LayerClass", bound=type[Layer])
 
 
 @cache
 def _input_counts(cls: type[Layer]) -> tuple[int, float]:
     method, skipped = (cls.forward, 1) if cls.lower is lower_to_forward else (cls.lower, 2)
-    arguments = inspect.signature(method).parameters.values()
+    arguments = inspect.signature(method, annotation_format=Format.FORWARDREF).parameters.values()
     positional = [x for x in arguments if x.kind <= x.POSITIONAL_OR_KEYWORD][skipped:]
     unlimited = any(x.kind == x.VAR_POSITIONAL for x in arguments)
     return sum(x.default is x.empty for x in positional), float("inf") if unlimited else len(positional)
 
 
-def layer(*types: str, format: str = "caffe") -> Callable[[LayerClass], LayerClass]:
+def layer[LayerClass: type[Layer]](*types: str, format: str = "caffe") -> Callable[[LayerClass], LayerClass]:
     """Mark a class as the layer of these types in one format: "caffe", "onnx" or "ncnn"."""
     if not types or not all(isinstance(name, str) for name in types):
         raise LayerError('name the type that the model uses, as in @pvp.nn.layer("Filter")')

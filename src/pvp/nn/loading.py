@@ -1,12 +1,9 @@
 """From a model's files to a `Net`."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from pvp.nn.errors import InputError, ModelError
 from pvp.nn.formats.files import Kind, Location, kind_of, located
@@ -16,7 +13,6 @@ from pvp.nn.net import Net
 from pvp.nn.registry import LayerSource, UnsupportedLayers, installed_layers, users_layers
 
 Layers = LayerSource | Iterable[LayerSource]
-Read = TypeVar("Read")
 
 # What a network's description is called, by the kind of file that has its weights.
 _DESCRIPTIONS = {"caffemodel": "prototxt", "bin": "param"}
@@ -103,7 +99,7 @@ def description_kind(path: Path, weights: Path | None) -> Kind:
     return kind
 
 
-def with_layers(read: Callable[..., Read], sources: Layers) -> Read:
+def with_layers[Read](read: Callable[..., Read], sources: Layers) -> Read:
     """Installed packages are asked only for types that nothing else has, so none can change a net."""
     layers: LayerTable = users_layers(sources)
     try:

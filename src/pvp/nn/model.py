@@ -1,7 +1,5 @@
 """What a format's reader makes of a file: layers wired by name, at no particular input size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The layers of a C or C++ library, as classes like any user's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache

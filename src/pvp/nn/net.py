@@ -1,7 +1,5 @@
 """A loaded model: it takes arrays of any size, and keeps a plan for each recent one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Protocol

@@ -1,18 +1,16 @@
 """A layer's annotations, as the schema of its parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from keyword import iskeyword
-from types import UnionType
-from typing import Annotated, Any, ClassVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Union, get_args, get_origin
 
 import numpy as np
 import pydantic
 
 from pvp.errors import suggestion
+from pvp.hints import type_hints
 from pvp.nn.errors import ModelError
 
 
@@ -28,7 +26,7 @@ class Id:
 
 @cache
 def declared_parameters(cls: type) -> dict[str, Any]:
-    hints = get_type_hints(cls, include_extras=True)
+    hints = type_hints(cls)
     return {
         name: hint
         for name, hint in hints.items()
@@ -63,7 +61,7 @@ def _is_list(hint: Any) -> bool:
     origin = get_origin(hint) or hint
     if origin is Annotated:
         return _is_list(get_args(hint)[0])
-    if origin in (Union, UnionType):
+    if origin is Union:
         return all(_is_list(choice) for choice in get_args(hint) if choice is not type(None))
     return origin in (list, tuple, Sequence)
 

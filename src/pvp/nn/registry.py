@@ -1,7 +1,5 @@
 """Where layer classes come from, and the report for a model that needs some that there are not."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib
 import keyword

@@ -5,8 +5,6 @@ A layer that needs something that only running can tell (a number of detections,
 tensor) waits for a later stage, which is traced once the stage before it has run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

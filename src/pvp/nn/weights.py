@@ -1,7 +1,5 @@
 """Arrays derived from a model's weights, made once and shared by every plan that needs them."""
 
-from __future__ import annotations
-
 import math
 import mmap
 import weakref

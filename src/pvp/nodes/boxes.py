@@ -166,7 +166,7 @@ def _picked(value: Any, path: Sequence[int | str]) -> Any:
     for step in path:
         try:
             value = value[step]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise pvp.PvpError(f'"pick" asks for {step!r}, which a value does not have.') from None
     return value
 

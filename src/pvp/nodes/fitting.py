@@ -38,7 +38,8 @@ class Placement(NamedTuple):
 
     def to_source(self, points: pvp.Tensor) -> pvp.Tensor:
         """Points of the canvas, with x and y on the last axis, in the source's pixels."""
-        return (points - self.offset) * self.source / self.scaled
+        moved: pvp.Tensor = (points - self.offset) * self.source / self.scaled
+        return moved
 
 
 def place(image: pvp.Image, size: pvp.Size | None, fit: Fit) -> Placement:

@@ -1,7 +1,5 @@
 """What the nodes that run a network share, and the plainest of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal

@@ -15,7 +15,7 @@ _FIELDS = {"stream": "", "stem": "", "frame": 0, "element": ""}
 def _template(text: str) -> str:
     try:
         text.format(**_FIELDS)
-    except (LookupError, ValueError, AttributeError, TypeError):
+    except LookupError, ValueError, AttributeError, TypeError:
         raise ValueError("a name may use {stream}, {stem}, {frame} and {element}, as in {frame:06}") from None
     if PurePath(text).anchor or ".." in PurePath(text).parts:
         raise ValueError('a name must stay inside "folder"')

@@ -1,7 +1,5 @@
 """Sources of images and tensors: a file, folder, glob, list file, video, stream URL or camera."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

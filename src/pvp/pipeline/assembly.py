@@ -1,7 +1,5 @@
 """Adds to a graph what a run needs around it: loading before, and saving after."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any

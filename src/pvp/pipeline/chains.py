@@ -19,8 +19,6 @@ For one node from an int to an int, the function is:
 Only numbers go into the source, never a user's text.
 """
 
-from __future__ import annotations
-
 import re
 import threading
 from collections import Counter

@@ -1,7 +1,5 @@
 """Config → checked graph. It goes on after a mistake, and keeps quiet about what only follows from one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter

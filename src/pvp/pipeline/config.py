@@ -1,7 +1,5 @@
 """Parses a config, and the --set flags that go with it, into one model."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -9,7 +7,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -19,7 +17,6 @@ from pvp.pipeline.document import parse_value, read_document
 from pvp.pipeline.problems import Problems, at_node
 from pvp.pipeline.schema import VERSION, EdgeSpec, FunctionSpec, JoinSpec, NodeSpec, SourceSpec, Spec, TopSpec
 
-S = TypeVar("S", bound=Spec)
 _KINDS: dict[str, type[NodeSpec]] = {"function": FunctionSpec, "source": SourceSpec, "join": JoinSpec}
 
 
@@ -169,7 +166,7 @@ def _by_node(
     return found
 
 
-def _validate(model: type[S], written: Any, where: str, problems: Problems) -> S | None:
+def _validate[S: Spec](model: type[S], written: Any, where: str, problems: Problems) -> S | None:
     try:
         return model.model_validate(written, context={"report": lambda text: problems.add(where, text)})
     except ValidationError as failure:

@@ -3,8 +3,6 @@
 Calls pay nothing for this: both are read off the Python stack when the signal comes.
 """
 
-from __future__ import annotations
-
 import ctypes
 import faulthandler
 import os

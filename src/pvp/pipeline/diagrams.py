@@ -1,7 +1,5 @@
 """A graph as people draw it: without the relays of inlined subgraphs, and as Mermaid or DOT."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

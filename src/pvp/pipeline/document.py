@@ -1,7 +1,5 @@
 """Reads JSON5 and YAML 1.2 into plain values, noting the repeated keys that a dict would hide."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter
@@ -49,7 +47,7 @@ def parse_value(text: str) -> Any:
     """What follows the = of a --set: JSON5 if it reads as that, and otherwise a string."""
     try:
         return json5.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

@@ -1,7 +1,5 @@
 """Counts a run's failures by kind, in bounded memory, and tells when going on is pointless."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

@@ -3,8 +3,6 @@
 How it is run (`workers`, `batch`, `isolate`, `timeout`) and how its config is laid out are left out.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import os

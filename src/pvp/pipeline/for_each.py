@@ -3,8 +3,6 @@
 Each element gets a row of its own in a small plan, so skips, errors and batches mean what they do for items.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial

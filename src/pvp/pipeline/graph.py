@@ -1,7 +1,5 @@
 """A checked graph: every port is wired, every parameter converted, and every subgraph inlined."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

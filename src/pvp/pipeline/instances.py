@@ -1,7 +1,5 @@
 """Opens and closes nodes. Whatever changes how a node is run belongs in `open_node`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A job is all the attempts at one config in one output folder. This decides what each has left to do."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -235,6 +233,6 @@ def _stream_version(stream: Stream) -> str:
 def _stamp(path: str) -> str:
     try:
         status = os.stat(path)  # noqa: PTH116  A Path would cost more than the call.
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return "missing;"  # Reading it will say why.
     return f"{status.st_size}@{status.st_mtime_ns};"

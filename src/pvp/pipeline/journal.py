@@ -3,8 +3,6 @@
 It knows nothing of graphs or workers. Any thread may call it.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sqlite3
@@ -67,7 +65,9 @@ class Journal:
         self._appended: list[tuple[int, bytes, bytes]] = []
         self._saved_at = time.monotonic()
         with self._guarded():
-            self._db = sqlite3.connect(folder / JOURNAL, 1, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                folder / JOURNAL, timeout=1, isolation_level=None, check_same_thread=False
+            )
         try:
             self._prepare()
         except BaseException:

@@ -1,7 +1,5 @@
 """The config as a JSON Schema, for editors. It is made from the models that check a config."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -55,7 +53,7 @@ class _Lenient(GenerateJsonSchema):
 def config_schema() -> Schema:
     models = (TopSpec, SourceSpec, FunctionSpec, JoinSpec, EdgeSpec)
     _, made = models_json_schema([(model, "validation") for model in models], schema_generator=_Lenient)
-    specs = made["$defs"]
+    specs = {name: spec for name, spec in made["$defs"].items() if name.endswith("Spec")}  # No aliases.
     keys = {name: spec["properties"] for name, spec in specs.items()}
 
     # The short forms, which schema.py widens before its models see them.

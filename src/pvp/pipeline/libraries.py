@@ -1,7 +1,5 @@
 """Finds the function that a node names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

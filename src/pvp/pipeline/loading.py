@@ -1,7 +1,5 @@
 """`pvp.load`, and the pipeline that it gives."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Holds what a config says of one node against what the node says of itself."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches

@@ -1,7 +1,5 @@
 """Checked graph → plan: where each value lies in an item's row, and the chains that workers run."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Gathers every mistake in a config into one report."""
 
-from __future__ import annotations
-
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence

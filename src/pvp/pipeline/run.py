@@ -1,7 +1,5 @@
 """One run of a pipeline: its nodes' lives, its streams, and the delivery of results."""
 
-from __future__ import annotations
-
 import json
 import threading
 import time

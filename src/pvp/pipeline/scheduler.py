@@ -3,8 +3,6 @@
 The events are `admit`, `end`, `take`, `finish` and `commit`. The caller makes them one at a time.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from heapq import heapify, heappop, heappush
 from itertools import count

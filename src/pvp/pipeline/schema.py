@@ -1,11 +1,9 @@
 """The keys of a config. Each short form is widened here, so that later steps see only the long one."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -24,7 +22,6 @@ from pvp.values import SKIP
 
 VERSION = 1
 MAX_WINDOW = 10_000
-T = TypeVar("T")
 
 
 class Spec(BaseModel):
@@ -105,7 +102,7 @@ def _distinct(entries: list[Any], info: ValidationInfo) -> list[Any]:
 
 Name = Annotated[str, AfterValidator(_name)]
 TypeName = Annotated[DataType, PlainValidator(_type)]
-OneOrMore = Annotated[list[T], BeforeValidator(_listed)]
+type OneOrMore[T] = Annotated[list[T], BeforeValidator(_listed)]
 Count = Annotated[int, Field(ge=1)]
 Offset = Annotated[int, Field(ge=-MAX_WINDOW, le=MAX_WINDOW)]
 

@@ -1,7 +1,5 @@
 """Checks what a node returns against its ports, and makes it safe to hand to other nodes."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real

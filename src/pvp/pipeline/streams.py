@@ -1,7 +1,5 @@
 """Joins the tracks of a graph's sources into streams of items."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

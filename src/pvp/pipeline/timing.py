@@ -1,7 +1,5 @@
 """Where a run's time goes: a tally for each node, and a trace if one is wanted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Writes Chrome's trace JSON as a run goes, so that memory does not grow with it."""
 
-from __future__ import annotations
-
 import json
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Decides which output feeds which input."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

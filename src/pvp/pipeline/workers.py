@@ -1,7 +1,5 @@
 """The threads around the scheduler: a fixed pool of workers, and a reader for each stream."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

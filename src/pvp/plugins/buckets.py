@@ -1,7 +1,5 @@
 """The universal shape in Python: `def f(data: DataBucket, params: Params) -> DataBucket`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """What a node may know of the run around it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ not closed; every other one is closed exactly once, after its last call has retu
 from any thread, but only a PARALLEL instance is ever entered by two at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum

@@ -52,7 +52,8 @@ def users_frames(frames: Iterable[traceback.FrameSummary]) -> str:
 
 def _is_plumbing(frame: traceback.FrameSummary) -> bool:
     """Python's own or PyAV's. Before any frame of the user's, such a one was called by us."""
-    return Path(frame.filename).parent == _PYTHONS or frame.filename.startswith("av/")
+    file = Path(frame.filename)
+    return (file.is_relative_to(_PYTHONS) and "site-packages" not in file.parts) or file.parts[:1] == ("av",)
 
 
 def death_by(number: int) -> str:

@@ -1,7 +1,5 @@
 """The nodes that installed packages offer."""
 
-from __future__ import annotations
-
 from importlib.metadata import entry_points
 from pathlib import Path
 

@@ -1,18 +1,17 @@
 """Python functions and classes as nodes."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib
 import inspect
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import Parameter
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from pvp.errors import PvpError, suggestion
 from pvp.plugins import signatures
@@ -21,7 +20,6 @@ from pvp.plugins.context import Context
 from pvp.plugins.contract import Declared, Instance, Mode, NodeType
 from pvp.plugins.faults import explain
 
-Target = TypeVar("Target", bound=Callable[..., Any])
 _MARK = "__pvp_node__"
 
 
@@ -35,9 +33,9 @@ class _Options:
 
 
 @overload
-def node(target: Target, /) -> Target: ...
+def node[Target: Callable[..., Any]](target: Target, /) -> Target: ...
 @overload
-def node(
+def node[Target: Callable[..., Any]](
     *,
     parallel: bool | None = None,
     shared: bool = False,
@@ -64,7 +62,7 @@ def node(
     A shared class that is `stateless` remembers nothing of its items, so a resumed run may skip some.
     """
 
-    def mark(target: Target) -> Target:
+    def mark(target: Any) -> Any:
         if inspect.isclass(target):
             mode = Mode.PARALLEL if parallel else Mode.ORDERED if shared else Mode.STATEFUL
         else:
@@ -226,8 +224,8 @@ def _with_context(
 
 
 def _is_universal(function: Callable[..., Any]) -> bool:
-    """Looks at annotations as text, since a decorator runs before they can all be evaluated."""
-    arguments = list(inspect.signature(function).parameters.values())
+    """A decorator runs before the annotations can all be evaluated, so some may still be text."""
+    arguments = list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
     if len(arguments) != 2 or any(argument.kind >= Parameter.VAR_POSITIONAL for argument in arguments):
         return False
     data, params = arguments

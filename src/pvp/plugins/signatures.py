@@ -1,16 +1,17 @@
 """Reads ports and parameters off a Python signature."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from inspect import Parameter
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from numpy.typing import NDArray
 
 from pvp.conversion import ANNOTATIONS
 from pvp.datatypes import ANY, ARRAY, JSON, DataType, list_of
 from pvp.errors import PvpError
+from pvp.hints import type_hints
 from pvp.plugins.context import Context
 from pvp.plugins.contract import ITEM, REQUIRED, RESULT, Param, Port
 from pvp.results import Result
@@ -43,7 +44,7 @@ def constructor_arguments(cls: type) -> list[Parameter]:
 
 def hints_of(function: Any) -> dict[str, Any]:
     try:
-        return get_type_hints(function, include_extras=True)
+        return type_hints(function)
     except (NameError, AttributeError, TypeError) as error:
         raise PvpError(f'The annotations of "{function.__name__}" cannot be read: {error}.') from None
 
@@ -85,7 +86,7 @@ def leaves_outputs_open(returns: Any) -> bool:
 
 
 def _one_or_more(returns: Any) -> Any:
-    members = get_args(returns) if get_origin(returns) in (Union, UnionType) else ()
+    members = get_args(returns) if get_origin(returns) is Union else ()
     return members[0] if len(members) == 2 and get_args(members[1]) == (members[0], ...) else None
 
 
@@ -101,13 +102,13 @@ def port_type(annotation: Any) -> tuple[DataType, bool]:
         return list_of(port_type(arguments[0])[0]), nullable
     if origin is dict and arguments and not JSON.accepts(port_type(arguments[1])[0]):
         return ANY, nullable
-    if getattr(origin, "__name__", "") == "NDArray":  # An alias of its own in newer NumPy.
+    if NDArray in (origin, bare):
         return ARRAY, nullable
     return _TYPES.get(origin, ANY), nullable
 
 
 def _without_absent(annotation: Any) -> tuple[Any, bool]:
-    if get_origin(annotation) not in (Union, UnionType):
+    if get_origin(annotation) is not Union:
         return annotation, False
     members = get_args(annotation)
     present = [member for member in members if member not in (NoneType, Skip, Literal[Skip.SKIP])]

@@ -1,7 +1,5 @@
 """Where a video comes from: a file, a URL or a camera."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Between FFmpeg's frames and upright BGR images."""
 
-from __future__ import annotations
-
 import struct
 import threading
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A source that does not wait: it is decoded on a thread of its own, and what is not taken is dropped."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

@@ -1,7 +1,5 @@
 """Decodes a video from start to end, and notices damage."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -23,7 +21,6 @@ def connect(address: Address) -> InputContainer:
         format=address.format,
         container_options=dict(address.options),
         timeout=address.timeout,
-        metadata_errors="replace",
     )
 
 
@@ -32,6 +29,11 @@ def reason(error: Exception) -> str:
     if isinstance(error, av.ExitError):
         return "no answer in time"
     return str(error.strerror if isinstance(error, av.FFmpegError | OSError) else error)
+
+
+def _exact(ratio: av.AVRational | None) -> Fraction | None:
+    """FFmpeg's own arithmetic rounds to 32 bits."""
+    return Fraction(ratio.num, ratio.den) if ratio else None
 
 
 def read(address: Address, threads: int) -> Iterator[Frame]:
@@ -65,10 +67,11 @@ class Decoder:
         if not videos or videos[0].codec_context is None:
             raise PvpError("it holds no video that FFmpeg can decode")
         self._container, self._address, self._stream = container, address, videos[0]
-        self._stream.thread_count = threads
-        self._stream.thread_type = "SLICE" if address.live else "AUTO"  # Frame threads hold frames back.
-        self._time_base = self._stream.time_base or 1 / _USUAL_RATE
-        self._rate = self._stream.guessed_rate or _USUAL_RATE
+        codec = self._stream.codec_context
+        codec.thread_count = threads
+        codec.thread_type = "SLICE" if address.live else "AUTO"  # Frame threads hold frames back.
+        self._time_base = _exact(self._stream.time_base) or 1 / _USUAL_RATE
+        self._rate = _exact(self._stream.guessed_rate) or _USUAL_RATE
         self._reached = 0.0  # The end of the latest packet of any stream, in seconds.
         self._last_dts = -1
 
@@ -99,7 +102,7 @@ class Decoder:
             if packet.pts is not None:
                 end = packet.pts + (packet.duration or 0)
                 self._reached = max(self._reached, float(end * packet.time_base))
-            if packet.stream.index != self._stream.index:
+            if packet.stream_index != self._stream.index:
                 continue
             if packet.dts is not None:
                 self._last_dts = packet.dts
@@ -113,7 +116,7 @@ class Decoder:
 
     def _clip(self, first: av.VideoFrame) -> Clip:
         orientation = Orientation.of(first)
-        aspect = self._stream.sample_aspect_ratio or None
+        aspect = _exact(self._stream.sample_aspect_ratio)
         if aspect and orientation.transposed:
             aspect = 1 / aspect
         sound = bool(self._container.streams.audio)

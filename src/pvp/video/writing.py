@@ -1,7 +1,5 @@
 """Encodes images as a video that keeps its source's timestamps, sound and colour tags."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -88,15 +86,15 @@ class Writer:
             codec, options = "libx264", {"preset": encoding.preset, "bf": "0"}
         options["crf"] = str(encoding.crf)
         stream = cast("av.VideoStream", self._output.add_stream(codec, clip.rate, options))
-        stream.width, stream.height = self._size
-        stream.pix_fmt = self._pixel_format
         context = stream.codec_context
+        context.width, context.height = self._size
+        context.pix_fmt = self._pixel_format
         stream.time_base = context.time_base = self._tick
         context.colorspace, context.color_primaries, context.color_trc, context.color_range = clip.colours
         if clip.pixel_aspect:
             context.sample_aspect_ratio = clip.pixel_aspect
         # Not the run's workers: the count changes the encoder's bits.
-        stream.thread_count, stream.thread_type = min(available_cores(), _MOST_THREADS), "FRAME"
+        context.thread_count, context.thread_type = min(available_cores(), _MOST_THREADS), "FRAME"
         return stream
 
     def _mux(self, packets: Iterable[av.Packet[Any]]) -> None:
@@ -126,8 +124,8 @@ def _copied_sound(source: av.container.InputContainer, output: OutputContainer) 
             ) from None
         copies[stream.index].metadata.update(stream.metadata)
     for packet in source.demux():
-        if packet.size and packet.stream.index in copies:
-            packet.stream = copies[packet.stream.index]
+        if packet.size and packet.stream_index in copies:
+            packet.stream = copies[packet.stream_index]
             yield packet
 
 

@@ -3,8 +3,6 @@
 Only numbers, switches and a type's own choices can be changed. Any other text could name a file.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -13,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import PurePath
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pvp.conversion import annotation_of
@@ -108,7 +106,7 @@ class Control:
             if origin is Annotated:
                 pending.append(arguments[0])
                 yield from arguments[1:] if notes else ()
-            elif origin in (Union, UnionType) or (deep and origin not in (None, Literal)):
+            elif origin is Union or (deep and origin not in (None, Literal)):
                 pending += arguments
             else:
                 yield part

@@ -1,7 +1,5 @@
 """Runs one item in an ordinary Run, whose nodes answer from memory unless a change reaches them."""
 
-from __future__ import annotations
-
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping

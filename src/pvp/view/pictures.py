@@ -1,7 +1,5 @@
 """Values as the page shows them: a caption, and a picture or some text."""
 
-from __future__ import annotations
-
 import math
 import reprlib
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A config as the page sees it: reloaded when its files change, and evaluated for one item at a time."""
 
-from __future__ import annotations
-
 import shlex
 import threading
 from collections import ChainMap

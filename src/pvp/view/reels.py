@@ -1,7 +1,5 @@
 """Any item of a stream by its number, where a run reads from start to end."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Serves the page, to whoever has its address and to nobody else."""
 
-from __future__ import annotations
-
 import json
 import re
 import secrets

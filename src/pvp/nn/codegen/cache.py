@@ -1,7 +1,5 @@
 """Compiled objects on disk. The cache is only ever a saving: any fault in it means compiling again."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """IR to object code, and object code into this process."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import threading

@@ -4,14 +4,12 @@ The IR is built as text: that is several times faster than `llvmlite.ir`, and ev
 needed at each start, as the key of the kernel cache.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from pvp.nn.codegen.targets import Target
-from pvp.nn.codegen.values import Flag, Index, Int, Pointer, R, Register, Vector, mangled
+from pvp.nn.codegen.values import Flag, Index, Int, Pointer, Register, Vector, mangled
 
 
 class Code:
@@ -36,17 +34,17 @@ class Code:
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
 
-    def emit(self, kind: type[R], type: str, expression: str) -> R:
+    def emit[R: Register](self, kind: type[R], type: str, expression: str) -> R:
         name = self._fresh("%v")
         self._lines.append(f"{name} = {expression}")
         return kind(self, type, name)
 
-    def pure(self, kind: type[R], type: str, expression: str) -> R:
+    def pure[R: Register](self, kind: type[R], type: str, expression: str) -> R:
         if expression not in self._known:
             self._known[expression] = self.emit(kind, type, expression).name
         return kind(self, type, self._known[expression])
 
-    def call(self, kind: type[R], type: str, function: str, *arguments: Register | str) -> R:
+    def call[R: Register](self, kind: type[R], type: str, function: str, *arguments: Register | str) -> R:
         return self.emit(kind, type, self._call(type, function, arguments))
 
     def call_void(self, function: str, *arguments: Register | str) -> None:
@@ -149,7 +147,7 @@ class Code:
         """`fixed` says that the kernel never writes there, so one load serves the whole basic block."""
         return self.load_lanes(Vector, address, self.lanes, count, fixed=fixed)
 
-    def load_lanes(
+    def load_lanes[R: Register](
         self, kind: type[R], address: Pointer, lanes: int, count: Index | None, *, fixed: bool = False
     ) -> R:
         type = f"<{lanes} x {address.element}>"
@@ -183,12 +181,12 @@ class Code:
 
     # Lanes
 
-    def splat(self, scalar: R, lanes: int | None = None) -> R:
+    def splat[R: Register](self, scalar: R, lanes: int | None = None) -> R:
         single = f"<1 x {scalar.type}>"
         vector = self.pure(type(scalar), single, f"insertelement {single} poison, {scalar}, i32 0")
         return self.shuffle([vector], [0] * (lanes or self.lanes))
 
-    def shuffle(self, sources: Sequence[R], picks: Sequence[int]) -> R:
+    def shuffle[R: Register](self, sources: Sequence[R], picks: Sequence[int]) -> R:
         """Lanes picked from vectors of one type, laid end to end."""
         while len(sources) > 2:
             pairs = [[sources[i], sources[min(i + 1, len(sources) - 1)]] for i in range(0, len(sources), 2)]

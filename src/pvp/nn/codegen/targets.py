@@ -1,7 +1,5 @@
 """The instruction sets that kernels are generated for. Everything that differs between them is here."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, replace
 from functools import cache

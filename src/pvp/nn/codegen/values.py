@@ -1,8 +1,6 @@
 """Run-time values in generated code. Using one in a Python expression emits the instruction."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from pvp.nn.codegen.emitter import Code
@@ -41,7 +39,7 @@ class Register:
         flag_type = self.type.rsplit(" ", 1)[0] + " i1>" if self.type[0] == "<" else "i1"
         return self.code.pure(Flag, flag_type, f"{opcode} {self}, {self.lift(other).name}")
 
-    def cast(self, opcode: str, kind: type[R], type: str) -> R:
+    def cast[R: Register](self, opcode: str, kind: type[R], type: str) -> R:
         if type == self.type:
             return kind(self.code, type, self.name)
         return self.code.pure(kind, type, f"{opcode} {self} to {type}")
@@ -49,9 +47,6 @@ class Register:
     def intrinsic(self, name: str, *others: Register | str) -> Self:
         """An LLVM intrinsic whose result has this value's type."""
         return self.code.call(type(self), self.type, f"llvm.{name}.{mangled(self.type)}", self, *others)
-
-
-R = TypeVar("R", bound=Register)
 
 
 def mangled(type: str) -> str:
@@ -74,7 +69,7 @@ class Flag(Register):
     def __invert__(self) -> Flag:
         return self._binary("xor", 1)
 
-    def select(self, then: R, otherwise: R | float) -> R:
+    def select[R: Register](self, then: R, otherwise: R | float) -> R:
         return then.like(f"select {self}, {then}, {then.lift(otherwise)}")
 
 
@@ -236,7 +231,7 @@ class Pointer(Register):
         self.code.do(f"store {stored}, {self + index}")
 
 
-class Variable(Generic[R]):
+class Variable[R: Register]:
     """A value that loops and branches may change. LLVM keeps it in a register."""
 
     def __init__(self, initial: R) -> None:

@@ -1,7 +1,5 @@
 """Transcendental functions on vectors, each within a few float32 roundings, with no call to libm."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

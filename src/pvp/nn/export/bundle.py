@@ -1,7 +1,5 @@
 """A net at one input size, planned for each number of threads: its kernels, its programs and its weights."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Generated code that asks whether the CPU has the instructions which the kernels use."""
 
-from __future__ import annotations
-
 from pvp.nn.codegen.values import Flag, Int
 from pvp.nn.export.function import Function, raw, text
 from pvp.nn.export.machines import Machine

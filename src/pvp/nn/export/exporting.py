@@ -1,7 +1,5 @@
 """From a net to a folder of files, or to a list of the layers that stand in the way."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import zlib

@@ -1,7 +1,5 @@
 """What ordinary C functions need of the emitter, and kernels do not: results, and data of their own."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 

@@ -4,8 +4,6 @@ A model's memory is one mapping: its own words, its team, its outputs, its nativ
 the memory of a run.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What `--target` and `--cpu` name: an operating system, an instruction set, and a core to tune for."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Literal, NamedTuple

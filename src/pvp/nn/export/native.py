@@ -1,7 +1,5 @@
 """Native layers in an exported model: each of their steps is a kernel that calls the linked code."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections.abc import Sequence

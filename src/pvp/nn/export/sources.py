@@ -3,8 +3,6 @@
 Names come from the model, so they appear only as escaped string literals.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping

@@ -4,8 +4,6 @@ The header says which export the file is from. Damage elsewhere is found by runn
 words, which take no longer than reading the file once.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 

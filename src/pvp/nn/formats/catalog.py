@@ -1,7 +1,5 @@
 """The manual's list of supported layers: `python -m pvp.nn.formats.catalog > docs/supported-layers.md`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pvp.nn.formats import caffe, feather, ncnn, onnx

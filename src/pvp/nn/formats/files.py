@@ -1,7 +1,5 @@
 """Finding a model's files, and telling what each one is."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

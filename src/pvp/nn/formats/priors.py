@@ -1,7 +1,5 @@
 """SSD's prior boxes, and the decoding of a net's offsets from them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import zip_longest

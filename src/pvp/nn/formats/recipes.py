@@ -1,7 +1,5 @@
 """Computations that layers of more than one format have, said in built-in ops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise

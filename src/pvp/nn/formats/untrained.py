@@ -1,7 +1,5 @@
 """Made-up weights, for a network that is only to be shown or timed."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

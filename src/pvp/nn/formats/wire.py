@@ -1,7 +1,5 @@
 """Where the fields of a protobuf message lie. Protobuf's own parser would copy the weights in them."""
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """How far one result is from another."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The net's own inputs are varied, and the layers before a user's make its inputs.
 together, and a layer is never blamed for a size that the net could not bring to it.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What each layer loses by computing in less than float32."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np

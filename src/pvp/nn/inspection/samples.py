@@ -1,7 +1,5 @@
 """Inputs for a net that is only being looked at."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import product
 

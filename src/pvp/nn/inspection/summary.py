@@ -1,7 +1,5 @@
 """A net's layers, with their shapes and costs at one input size."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A net's time, as a whole and layer by layer."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The compiled net against the NumPy reference, and the first layer at which they part."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What a kernel is: a frozen description, and the code that it emits for a target."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Convolution and matrix products, computed directly: each output pixel is its patch times the weights."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple

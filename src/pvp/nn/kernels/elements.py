@@ -1,7 +1,5 @@
 """The types that tensors are stored in. Whatever the type, sums are 32 bits wide and formulas are float32."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

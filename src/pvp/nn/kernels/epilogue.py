@@ -1,7 +1,5 @@
 """The one way that results leave a kernel: through a formula, into a channels-last tensor."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple

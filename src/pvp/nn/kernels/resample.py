@@ -1,7 +1,5 @@
 """Outputs mixed from inputs that tables name: resizing, and taking by index."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from pvp.nn.codegen.values import Index, Vector

@@ -1,7 +1,5 @@
 """Windows that keep channels apart: depthwise convolution and pooling."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import product

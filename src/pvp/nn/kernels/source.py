@@ -1,7 +1,5 @@
 """The channels-last image that a kernel with its own padding reads."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pvp.nn.codegen.values import Index, Int, Pointer

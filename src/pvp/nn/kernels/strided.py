@@ -1,7 +1,5 @@
 """Kernels over tensors of any shape and strides: formulas, transposing copies and reductions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The matrix-product tile that every dense algorithm shares, and the layout of weights that it reads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

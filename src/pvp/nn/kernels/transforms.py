@@ -1,7 +1,5 @@
 """Winograd's transforms along one axis, made from their interpolation points."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Convolution with fewer multiplies: transform tiles of the input, multiply, and transform back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector

@@ -1,7 +1,5 @@
 """What every op provides: a shape rule, and a NumPy reference that is the oracle for all kernels."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Choosing a detector's results from all the boxes that it scored."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Functions of single elements, with NumPy's broadcasting."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,7 +85,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 @cache
 def _result_dtype(function: str, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
     try:
-        return np.asarray(FUNCTIONS[function](*(np.empty(0, dtype) for dtype in dtypes))).dtype
+        return np.result_type(FUNCTIONS[function](*(np.empty(0, dtype) for dtype in dtypes)))
     except TypeError:
         raise ShapeError(f"{function} cannot take {' and '.join(map(str, dtypes))}") from None
 

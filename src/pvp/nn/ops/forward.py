@@ -1,7 +1,5 @@
 """The op that calls a layer's NumPy `forward`, and holds it to the shapes that it declared."""
 
-from __future__ import annotations
-
 import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

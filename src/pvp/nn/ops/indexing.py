@@ -1,7 +1,5 @@
 """Ops that read or write the places which a tensor of indices names. Negative ones count from the end."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 
@@ -56,7 +54,8 @@ class TakeAlong(Op):
         return TensorType(indices.shape, x.dtype)
 
     def reference(self, *inputs: Array) -> Array:
-        return inputs[0][_places_along(inputs[1], self.axis)]
+        taken: Array = inputs[0][_places_along(inputs[1], self.axis)]
+        return taken
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ class TakeAt(Op):
         return TensorType(_shape_at(x, indices, self.batch_axes), x.dtype)
 
     def reference(self, *inputs: Array) -> Array:
-        return inputs[0][_places_at(inputs[1], self.batch_axes)]
+        taken: Array = inputs[0][_places_at(inputs[1], self.batch_axes)]
+        return taken
 
 
 @dataclass(frozen=True)

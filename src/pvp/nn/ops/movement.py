@@ -1,7 +1,5 @@
 """Ops that move elements without changing them. Most cost nothing: the plan turns them into strides."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Literal

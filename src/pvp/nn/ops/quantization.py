@@ -1,7 +1,5 @@
 """Between real numbers and 8-bit steps, with one scale for a whole tensor: x = (q - zero) · scale."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Ops that sum, or otherwise combine, along axes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """Resizing, as a table of source indices and weights for each axis."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -24,7 +22,8 @@ Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 
 def cubic_weights(distance: Array, coefficient: float) -> Array:
     d, a = np.minimum(distance, 2), coefficient
-    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
+    weights: Array = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
+    return weights
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Ops that read an image at places which another tensor gives."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass

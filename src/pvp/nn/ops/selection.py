@@ -1,7 +1,5 @@
 """Ops that find the best or the marked elements, and say where they are."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Ops that slide a window over the axes after batch and channel: convolutions and pooling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """How much of each value is likely to be non-zero. A guide to speed only: a wrong guess changes no bound."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from pvp.nn import ops

@@ -3,8 +3,6 @@
 This is what folds bias, batch norm, residual sums and activations into a convolution's stores.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Tensors of steps are unsigned from here on, since that is what x86 multiplies. A
 runs in float32 on the dequantised values, which gives the same results.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The driver for rewrite rules: it rebuilds a graph, offering each op to the rules for its kind."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pvp.nn.builder import Builder

@@ -1,7 +1,5 @@
 """Identities that turn ops into the few forms that have kernels. A rule declines by returning None."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import reduce

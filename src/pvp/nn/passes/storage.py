@@ -1,7 +1,5 @@
 """Which values a bf16 net keeps in bf16."""
 
-from __future__ import annotations
-
 from pvp.nn import ops
 from pvp.nn.graph import Graph, Value
 from pvp.nn.ops import FLOAT32

@@ -1,7 +1,5 @@
 """Several layers run together over a few rows at a time, so that what passes between them stays in L2."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from pvp.nn.codegen.targets import Target

@@ -7,8 +7,6 @@ A layer keeps to its usual kernels unless another saves enough to be worth compi
 hundreds of sizes compiles few.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache, lru_cache
 from typing import NamedTuple

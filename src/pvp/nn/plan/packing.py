@@ -1,7 +1,5 @@
 """Weights rearranged into the order in which kernels read them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@ Shapes stay in the model's order of axes; layout is only a matter of strides. A 
 to where it is wanted (its part of a concatenation, or the caller's array) whenever its kernel can.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from pvp.nn import ops

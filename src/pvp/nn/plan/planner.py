@@ -1,7 +1,5 @@
 """Turns each op into a view or a job. Convolutions write channels last; the rest follow their input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

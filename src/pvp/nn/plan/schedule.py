@@ -1,7 +1,5 @@
 """Jobs into phases: shared out between threads, and ordered so that data is used while it is in cache."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby

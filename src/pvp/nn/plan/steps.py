@@ -1,7 +1,5 @@
 """A plan is data: phases of kernel calls, with NumPy steps between them where an op has no kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple

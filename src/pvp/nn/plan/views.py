@@ -1,7 +1,5 @@
 """Tensors as strides over buffers, so that slicing, transposing and most reshaping move nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

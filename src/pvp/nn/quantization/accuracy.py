@@ -1,7 +1,5 @@
 """How far a quantised net's results are from float32's, over many inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`pvp.nn.quantize`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -4,8 +4,6 @@
 own. Others meet it half way.
 """
 
-from __future__ import annotations
-
 from copy import deepcopy
 
 import numpy as np

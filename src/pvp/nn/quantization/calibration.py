@@ -1,7 +1,5 @@
 """Watching tensors over many inputs in fixed memory, and choosing the range that their 256 steps cover."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A float32 model as the ONNX writer gives it, and what the quantiser needs to know of its graph."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Nothing is rounded between a product and the additions and activations that foll
 only lose accuracy, since they are computed as its sums are stored.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any

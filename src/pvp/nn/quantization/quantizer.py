@@ -1,7 +1,5 @@
 """The steps of quantising, and the search for the fewest layers to keep in float32."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache

@@ -8,8 +8,6 @@ Tasks are claimed through flags. Every thread tries its own share first, so data
 core's cache, and then all the others, so the caller can always finish alone.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from enum import IntEnum

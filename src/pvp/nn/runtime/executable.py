@@ -1,7 +1,5 @@
 """A plan, loaded and ready to be called."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Iterator
 from functools import cached_property
@@ -152,5 +150,5 @@ class Executable:
 def _address(array: Array) -> int:
     """`array.ctypes.data` costs a microsecond, which small nets notice."""
     if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
     return array.ctypes.data

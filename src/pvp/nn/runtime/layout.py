@@ -1,7 +1,5 @@
 """Where each of a plan's buffers lies: a slot in the table of base addresses, and an offset from it."""
 
-from __future__ import annotations
-
 from bisect import insort
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """This machine's limit: the rate of multiply-adds that nothing holds up."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 

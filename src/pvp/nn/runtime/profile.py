@@ -1,7 +1,5 @@
 """The time of each step of a plan."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Phases as the words that the driver reads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 

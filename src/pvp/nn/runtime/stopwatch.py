@@ -1,7 +1,5 @@
 """Times the layers of a real call. The driver reads the clock itself, so the call stays one foreign call."""
 
-from __future__ import annotations
-
 import ctypes
 import time
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Teams of helper threads. All nets share them, and a team serves one run at a time."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections import defaultdict

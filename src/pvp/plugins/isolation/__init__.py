@@ -4,8 +4,6 @@
 answers calls over a `channel`. `replay` saves a call that crashed, and makes it again.
 """
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from functools import partial

@@ -5,8 +5,7 @@ written again only once the receiver has dropped them all, so a node may keep it
 Segments have no names, so the kernel frees them however the processes end.
 """
 
-from __future__ import annotations
-
+import ctypes
 import io
 import mmap
 import os
@@ -25,6 +24,7 @@ import numpy as np
 _SHARED_FROM = 32 << 10  # Bytes. Less goes through the socket, whose buffer holds it without blocking.
 _MAX_KEPT = 4  # A receiver that holds this many segments copies out of the next, so their number is bounded.
 _ALIGNMENT = 64
+_CLOSE_ON_EXEC = 1
 _LENGTH = Struct("=Q")
 
 
@@ -136,9 +136,10 @@ class Channel:
 
 def _nameless_file(size: int) -> int:
     """A memfd does not count against /dev/shm, of which a container has little."""
-    if hasattr(os, "memfd_create"):
-        file = os.memfd_create("pvp")
-    else:
+    # Not through `os`, which lacks the call in a Python that was built for an old glibc, as conda's are.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    file: int = create(b"pvp", _CLOSE_ON_EXEC) if create else -1
+    if file < 0:
         with tempfile.TemporaryFile() as temporary:
             file = os.dup(temporary.fileno())
     os.ftruncate(file, size)

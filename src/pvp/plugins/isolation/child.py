@@ -1,7 +1,5 @@
 """The program of an isolated process: opens one node, and answers calls to it until it is closed."""
 
-from __future__ import annotations
-
 import faulthandler
 import fcntl
 import os

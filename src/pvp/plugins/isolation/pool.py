@@ -1,7 +1,5 @@
 """An isolated node: a process for each call under way, replaced when it is lost."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import count

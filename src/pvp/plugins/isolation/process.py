@@ -1,7 +1,5 @@
 """One isolated process, as its parent sees it."""
 
-from __future__ import annotations
-
 import math
 import os
 import select

@@ -1,7 +1,5 @@
 """How another process opens a node."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import sys

@@ -3,8 +3,6 @@
 The folder has `call.json` for people, each array as an .npy file, and `call.pickle` with all the rest.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import pickle

@@ -4,8 +4,6 @@
 nodes. `nodes` makes nodes out of them, and `build` compiles plug-ins.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Compiles C and C++ sources into a plug-in."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

@@ -1,7 +1,5 @@
 """The binding to include/pvp_layer.h."""
 
-from __future__ import annotations
-
 import ctypes
 import weakref
 from collections.abc import Mapping, Sequence

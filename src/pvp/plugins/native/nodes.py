@@ -1,7 +1,5 @@
 """The functions and classes of a shared library, as nodes."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace

@@ -4,14 +4,12 @@ A reader is given a buffer and the offset of a value's `kind` field. It adopts t
 elements and copies all else, so the plug-in's `pvp_finish` can then free what is left.
 """
 
-from __future__ import annotations
-
 import ctypes
 import json
 from collections.abc import Callable, Iterator
 from functools import cache
 from struct import Struct
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +19,7 @@ from pvp.plugins.native import abi
 from pvp.plugins.native.abi import KIND_OFFSET, NUMBER, POINTER, VALUE_BYTES, WITH_DIMS, Memory
 from pvp.values import SKIP, Rect, Size
 
-Reader: TypeAlias = Callable[[Any, int], Any]
+type Reader = Callable[[Any, int], Any]
 
 _ARRAY = Struct(f"=ii16xQq{8 * abi.MAX_RANK}x2Q")  # kind, dtype, data, count, release, owner
 _SHAPES = tuple(Struct(f"={abi.Value.dims.offset - KIND_OFFSET}x{rank}q") for rank in range(abi.MAX_RANK + 1))

@@ -1,7 +1,5 @@
 """Loads a plug-in's file, and finds the symbols that are its own."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

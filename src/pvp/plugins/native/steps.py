@@ -1,7 +1,5 @@
 """Calls a plug-in's `int step(pvp_call *)` functions with Python values."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence

@@ -4,13 +4,11 @@ A writer fills the value whose `kind` field is at an offset in a buffer. Whateve
 into `lent`, which the caller holds for as long as the plug-in may look.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from pvp.plugins.native import abi
 from pvp.plugins.native.abi import KIND_OFFSET, NUMBER, POINTER, VALUE_BYTES, WITH_DIMS
 from pvp.values import SKIP, Item, Rect, Size, Skip
 
-Writer: TypeAlias = Callable[[Any, int, Any, list[Any]], None]
+type Writer = Callable[[Any, int, Any, list[Any]], None]
 
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(abi.DTYPES)}
 # NumPy's C ABI puts the address of the elements right after the object's header. `.ctypes.data` takes 1 µs.

@@ -1,7 +1,5 @@
 """Caffe's .prototxt and .caffemodel. `parse` gives what the files say; `lowering` gives that a meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

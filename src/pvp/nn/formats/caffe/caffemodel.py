@@ -1,7 +1,5 @@
 """The blobs in a .caffemodel, by layer name. Forks reuse the other fields' numbers, so none is read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path

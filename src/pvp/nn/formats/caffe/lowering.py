@@ -1,7 +1,5 @@
 """From a Caffe net to a `Model`: each layer gets its class, and each write to a blob a name of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

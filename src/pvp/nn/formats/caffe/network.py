@@ -1,7 +1,5 @@
 """A Caffe net as its files state it: layers, parameters and blobs, with no meaning given to them yet."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from pvp.nn.formats.caffe.text import Message

@@ -1,7 +1,5 @@
 """From a .prototxt to the net that it describes at test time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Protobuf's text format, read without a schema so that every fork's fields come through."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from typing import Any

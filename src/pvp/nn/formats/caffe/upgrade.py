@@ -1,7 +1,5 @@
 """The layers of Caffe's two older prototxt dialects, respelled as today's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pvp.nn.errors import ModelError

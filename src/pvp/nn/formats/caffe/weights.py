@@ -1,7 +1,5 @@
 """Giving a net's layers their blobs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """FeatherCNN's .feathermodel: a Caffe net and its blobs in one FlatBuffer, so it runs on Caffe's layers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Where FeatherCNN's own runtime (v0.1-beta) would not compute what Caffe and pvp do."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping

@@ -3,8 +3,6 @@
 The flatbuffers package writes them. It verifies nothing that it reads, so reading is done here.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The one layer that FeatherCNN has and Caffe lacks."""
 
-from __future__ import annotations
-
 import numpy as np
 from pydantic import PositiveInt
 

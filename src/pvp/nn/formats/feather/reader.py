@@ -1,7 +1,5 @@
 """From a .feathermodel to the Caffe net that it was made from, as far as the file still tells."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -73,7 +71,7 @@ def _appendix(record: Record) -> Appendix | None:
         fields = json.loads(record["appendix"])
         if not fields["version"] > schema.APPENDIX_VERSION:
             return Appendix.model_validate(fields)
-    except (ValueError, TypeError, KeyError, RecursionError, pydantic.ValidationError):
+    except ValueError, TypeError, KeyError, RecursionError, pydantic.ValidationError:
         raise ModelError("its appended parameters are damaged") from None
     raise ModelError("a later version of pvp wrote it")
 

@@ -1,7 +1,5 @@
 """The tables of a .feathermodel, and the one field that pvp appends to them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pydantic

@@ -1,7 +1,5 @@
 """From a Caffe net to a .feathermodel in the original layout, with an appendix so that nothing is lost."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable

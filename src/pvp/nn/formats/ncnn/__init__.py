@@ -1,7 +1,5 @@
 """ncnn's .param and .bin."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

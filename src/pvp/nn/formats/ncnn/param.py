@@ -1,7 +1,5 @@
 """The text of a .param: one line for each layer."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any, NamedTuple

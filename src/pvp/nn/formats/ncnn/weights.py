@@ -1,7 +1,5 @@
 """A .bin: arrays back to back, whose sizes only the layers know."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

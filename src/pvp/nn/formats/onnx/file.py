@@ -4,8 +4,6 @@ Protobuf would copy every weight twice. Instead, each large initializer is turne
 external data that lies in the model's own file, and `tensors` reads it from there straight into an array.
 """
 
-from __future__ import annotations
-
 import mmap
 from pathlib import Path
 
@@ -34,7 +32,7 @@ def parse(path: Path) -> pb.ModelProto:
                     model.MergeFromString(data[field.start : field.end])
     except OSError as error:
         raise ModelError(f"it cannot be read: {error.strerror}") from None
-    except (DecodeError, ValueError):
+    except DecodeError, ValueError:
         raise ModelError("it is not an ONNX model, or it is truncated or damaged") from None
     if not model.graph.output:
         raise ModelError("it is not an ONNX model, or it is truncated: it has no graph with outputs")

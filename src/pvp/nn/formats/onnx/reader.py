@@ -1,7 +1,5 @@
 """From an ONNX file to a `Model`: nodes become layers, and calls of local functions their bodies."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter

@@ -1,7 +1,5 @@
 """ONNX's tensors as read-only NumPy arrays. Half-precision ones are widened, once, to float32."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What the scheduler knows of a job."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass

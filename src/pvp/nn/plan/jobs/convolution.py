@@ -1,7 +1,5 @@
 """The choice of algorithm for a convolution that mixes channels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pvp.nn.kernels.elements import BF16, BYTE, FP32, Element

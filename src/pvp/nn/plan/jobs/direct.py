@@ -1,7 +1,5 @@
 """Convolutions and matrix products that are computed directly."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Depthwise convolution, pooling and resampling."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Literal

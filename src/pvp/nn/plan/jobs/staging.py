@@ -1,7 +1,5 @@
 """A thread's working memory, and copies of a job's input in it."""
 
-from __future__ import annotations
-
 from pvp.nn.kernels.strided import Frame
 from pvp.nn.ops import TensorType
 from pvp.nn.plan.jobs.base import ImageJob, Part, Share

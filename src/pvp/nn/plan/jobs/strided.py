@@ -1,7 +1,5 @@
 """Formulas, copies and reductions over views of any strides."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Winograd convolutions: how long a band is, and how threads share the work."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

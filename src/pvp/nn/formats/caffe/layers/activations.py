@@ -1,7 +1,5 @@
 """Functions of single elements."""
 
-from __future__ import annotations
-
 import math
 
 from pvp.nn.builder import Builder

@@ -1,7 +1,5 @@
 """Products, sums and other combinations of blobs."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal
 

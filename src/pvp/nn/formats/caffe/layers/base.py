@@ -1,7 +1,5 @@
 """What Caffe's layers share: blobs that must fit the input, and the odd kinds of parameter."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import pydantic

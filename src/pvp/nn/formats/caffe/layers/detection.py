@@ -1,7 +1,5 @@
 """The layers of SSD."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal
 

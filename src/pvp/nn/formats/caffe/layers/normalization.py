@@ -1,7 +1,5 @@
 """Layers that rescale a blob by statistics."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Recurrent layers, unrolled. They take [time, streams, ...], and flags that are 0 at a start."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The layers of Faster R-CNN and R-FCN. A region is a row of image, x1, y1, x2, y2, in pixels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

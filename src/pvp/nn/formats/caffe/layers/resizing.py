@@ -1,7 +1,5 @@
 """The forks' ways of changing a feature map's size."""
 
-from __future__ import annotations
-
 import numpy as np
 from pydantic import NonPositiveInt, PositiveFloat, PositiveInt
 

@@ -1,7 +1,5 @@
 """Layers that move elements without changing them."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

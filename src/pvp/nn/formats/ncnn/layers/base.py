@@ -1,7 +1,5 @@
 """What ncnn's layers share. Its blobs have no batch axis, where the ops that they lower to have one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any

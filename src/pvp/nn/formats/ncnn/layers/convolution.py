@@ -1,7 +1,5 @@
 """Layers that multiply by a weight matrix, and may have an activation fused in."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """The last layers of SSD and YOLO. A row is a label, a score and a box in fractions of the image."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import numpy as np
@@ -103,7 +101,7 @@ class Yolov3DetectionOutput(Layer):
         rows = x.reshape(self.num_box, 5 + self.num_class, height * width).transpose(0, 2, 1)
         cells = np.indices((height, width)).reshape(2, -1)[::-1].T
         centre = (graph.sigmoid(rows[..., :2]) + cells) / [width, height]
-        image = np.floor(np.multiply([width, height], self.anchors_scale[level]))
+        image = np.floor(np.array([width, height]) * self.anchors_scale[level])
         half = graph.exp(rows[..., 2:4]) * (self.anchors[level] / image / 2)
         classes = rows[..., 5:]
         best = classes.max(2, keepdims=True)

@@ -1,7 +1,5 @@
 """Pooling and resizing."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Layers that move elements without changing them."""
 
-from __future__ import annotations
-
 from itertools import permutations
 from typing import Annotated, Literal
 

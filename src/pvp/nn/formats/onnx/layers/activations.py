@@ -1,7 +1,5 @@
 """Activations, said in simpler functions so that they fuse into the layer before."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """What the built-in ONNX layers share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -9,7 +7,7 @@ from pydantic import AfterValidator
 
 from pvp.nn.formats.onnx.tensors import computed_type
 from pvp.nn.graph import Value
-from pvp.nn.layer import Layer, LayerClass, layer
+from pvp.nn.layer import Layer, layer
 from pvp.nn.ops.base import checked_axis, require
 
 # The file gives a number, and the layer gets a NumPy type.
@@ -22,7 +20,7 @@ class Operator(Layer):
     opset: int
 
 
-def onnx(*types: str) -> Callable[[LayerClass], LayerClass]:
+def onnx[LayerClass: type[Layer]](*types: str) -> Callable[[LayerClass], LayerClass]:
     return layer(*types, format="onnx")
 
 

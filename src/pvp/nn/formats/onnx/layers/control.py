@@ -1,13 +1,11 @@
 """Branches and loops. They are decided while tracing, so the graph holds only the path that is taken."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, InstanceOf, PositiveInt
@@ -21,8 +19,6 @@ from pvp.nn.ops import UNKNOWN, Array, Shape
 from pvp.nn.ops.base import checked_axis, require
 
 MAX_ITERATIONS = 10_000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,5 +132,5 @@ class Scan(_Enclosing):
         ]
 
 
-def _with_ways(items: Iterable[T], axes: Shape, backward: Sequence[bool]) -> Iterable[tuple[T, int, bool]]:
+def _with_ways[T](items: Iterable[T], axes: Shape, backward: Sequence[bool]) -> Iterable[tuple[T, int, bool]]:
     return zip(items, axes or repeat(0), backward or repeat(False))

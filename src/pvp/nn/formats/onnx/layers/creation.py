@@ -1,7 +1,5 @@
 """Operators that make a tensor out of attributes, sizes or a few numbers."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arithmetic, logic and casts."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Operators that pick or place elements by the contents of another tensor."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -3,8 +3,6 @@
 Those of com.microsoft are the ones that ONNX Runtime's quantiser writes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Matrix products, and what is built of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """Normalisations, said as reductions and arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Quantisation in the QDQ form. The compiler finds what it can compute in integers."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import numpy as np

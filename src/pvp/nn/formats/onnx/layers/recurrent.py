@@ -1,7 +1,5 @@
 """Recurrent layers, unrolled over time. The input's share of all steps is one matrix product."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

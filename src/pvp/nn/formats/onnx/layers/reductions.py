@@ -1,7 +1,5 @@
 """Operators that combine elements along axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

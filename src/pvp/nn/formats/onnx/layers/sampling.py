@@ -1,7 +1,5 @@
 """Operators that read an image at positions between its pixels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

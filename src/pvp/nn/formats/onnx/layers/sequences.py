@@ -1,7 +1,5 @@
 """Sequences as PyTorch uses them for `chunk`, `split` and `unbind`: made only to be indexed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from pvp.nn.builder import Builder

@@ -1,7 +1,5 @@
 """Operators that rearrange a tensor in a way that its contents do not affect."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Convolutions and pooling."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Literal

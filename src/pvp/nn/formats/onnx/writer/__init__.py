@@ -5,8 +5,6 @@ A traced graph holds concrete sizes. To leave batch, height and width free, the 
 something cannot be, fewer axes are left free.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 

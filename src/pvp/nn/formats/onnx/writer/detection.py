@@ -4,8 +4,6 @@ Candidates stay in one table, by image, class and rank within the class. Those t
 minus infinity, so no size depends on the data until the rows are picked at the very end.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pvp.nn.errors import ModelError

@@ -1,7 +1,5 @@
 """Collecting ONNX nodes, their constants and their names."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce

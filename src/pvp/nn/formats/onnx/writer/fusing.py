@@ -1,7 +1,5 @@
 """Ops whose usual ONNX form takes in their neighbours: biases, batch norms, Relu and Clip."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tracing a net at many input sizes, and lining the traces up node by node."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -116,7 +114,7 @@ class Tracer:
         for shapes, must_work in self._varied_shapes(free, spatial) if free else ():
             try:
                 other = self._trace(shapes, spatial)[0]
-            except (Exception, NotYetKnown):  # Users' layers may refuse a size in any way.
+            except Exception, NotYetKnown:  # Users' layers may refuse a size in any way.
                 if must_work:
                     raise SizeBound from None
                 continue

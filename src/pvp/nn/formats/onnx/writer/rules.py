@@ -1,7 +1,5 @@
 """The ONNX form of each op that is written by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Explaining a number that differs between probes by the shapes of earlier tensors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
