@@ -7,7 +7,7 @@ from pathlib import Path
 
 def available_cores() -> int:
     """The CPU affinity, cut down to the container's quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = os.process_cpu_count() or 1
     return min([allowed, *cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
 
 
