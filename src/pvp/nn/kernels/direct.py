@@ -1,7 +1,7 @@
 """Convolution and matrix products, computed directly: each output pixel is its patch times the weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Variable
@@ -65,6 +65,10 @@ class Direct(Kernel):
     epilogue: Epilogue
     prefetch_lines: int = 0  # in each turn of the inner loop
     weight_stride: int | None = None  # for weights that are not packed
+    fills_a_tile: bool = True  # Whether a call has at least that many pixels.
+
+    def for_pixels(self, count: int) -> Direct:
+        return self if count >= self.tile_pixels else replace(self, fills_a_tile=False)
 
     def emit(self, code: KernelCode) -> None:
         for first, last in _chunks(code):
@@ -74,9 +78,14 @@ class Direct(Kernel):
                 weights = code.pointer("weights") + block.column * column_size
                 lookahead = Lookahead(code, weights, self.patch.depth * width, self.prefetch_lines)
                 for start in code.loop(first, last, self.tile_pixels):
-                    # A tile that hangs over the end computes its last pixel several times.
-                    pixels = [code.integer(start + i).at_most(last - 1) for i in range(self.tile_pixels)]
-                    self._tile(code, pixels, block, weights, lookahead)
+                    self._tile(code, self._pixels(code, code.integer(start)), block, weights, lookahead)
+
+    def _pixels(self, code: KernelCode, start: Int) -> list[Int]:
+        """A tile that would hang over the end moves back, so its addresses stay a constant apart."""
+        if not self.fills_a_tile:  # Then it computes its last pixel several times.
+            return [(start + i).at_most(code.number("pixels") - 1) for i in range(self.tile_pixels)]
+        start = start.at_most(code.number("pixels") - self.tile_pixels)
+        return [start + i for i in range(self.tile_pixels)]
 
     def _tile(
         self, code: KernelCode, pixels: list[Int], block: Block, weights: Pointer, lookahead: Lookahead | None

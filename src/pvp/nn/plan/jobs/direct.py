@@ -87,12 +87,14 @@ class DirectJob(ImageJob):
             else:
                 source, x = self.source, self.source.at(band.images.start, self.reach(band.rows).start)
             images, rows = len(band.images), len(band.rows)
-            arguments = self.results.addresses(band) | self._blocking(x, images * rows * width)
+            pixels = images * rows * width
+            arguments = self.results.addresses(band) | self._blocking(x, pixels)
             arguments.update(x=x, weights=self._weights, first_block=blocks.start, last_block=blocks.stop)
             if not self._flat:
                 arguments["origins"] = self._origin_table(images, rows, *source.strides[:3])
                 arguments["row_stride"] = source.strides[1] * self.window.dilations[0]
-            task.append(Call(self.kernel, arguments))
+            kernel = self.kernel.for_pixels(pixels) if isinstance(self.kernel, Direct) else self.kernel
+            task.append(Call(kernel, arguments))
         return task
 
     def _blocking(self, x: Address, pixels: int) -> Arguments:
@@ -156,4 +158,4 @@ class ProductJob(ImageJob):
         arguments.update(x=self.source.at(image, part.rows.start), weights=self._right.at(image))
         arguments.update(pixels=len(part.rows), chunk=24 * self.kernel.tile_pixels)
         arguments.update(first_block=0, last_block=self.kernel.blocks.total)
-        return [Call(self.kernel, arguments)]
+        return [Call(self.kernel.for_pixels(len(part.rows)), arguments)]
