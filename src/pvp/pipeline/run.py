@@ -32,8 +32,10 @@ from pvp.plugins.faults import explain
 from pvp.results import Result, to_plain
 from pvp.values import Item
 
-# Scheduling a parcel costs some tens of microseconds, so one that holds this much work hides it.
-_PARCEL_SECONDS = 0.0005
+# Scheduling a parcel costs some tens of microseconds for each chain, so this much work in each hides it.
+_CHAIN_SECONDS = 0.001
+_LONGEST_PARCEL = 0.004
+_REGROUP_SECONDS = 0.05
 _MAX_GROUP = 64
 _LIVE_GRACE = 0.5  # Seconds, for live sources to hang up.
 
@@ -228,6 +230,7 @@ class Run:
 
     def _commit_parcels(self) -> Iterator[list[Row]]:
         width, group = self._plan.width, 1
+        seconds = min(_CHAIN_SECONDS * len(self._plan.chains), _LONGEST_PARCEL)
         since, committed = time.perf_counter(), 0
         idle = self.job.save if self.job else None
         try:
@@ -242,8 +245,8 @@ class Run:
                     yield done.rows
                 committed += len(done.rows)
                 elapsed = time.perf_counter() - since
-                if committed >= self._scheduler.limit or elapsed > 100 * _PARCEL_SECONDS:
-                    group = max(1, min(2 * group, _MAX_GROUP, int(_PARCEL_SECONDS * committed / elapsed)))
+                if committed >= self._scheduler.limit or elapsed > _REGROUP_SECONDS:
+                    group = max(1, min(2 * group, _MAX_GROUP, int(seconds * committed / elapsed)))
                     since, committed = since + elapsed, 0
                 self._workers.commit(done, group)
             self._finished = not self._active and not self._waiting

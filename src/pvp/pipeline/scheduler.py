@@ -148,6 +148,17 @@ class Scheduler:
         parcel.lane.in_flight -= len(parcel.rows)
         parcel.lane.parcels.pop(parcel.number - self._look_back, None)
 
+    @property
+    def has_backlog(self) -> bool:
+        """Whether workers stay busy without more commits, so that the consumer can take several at once."""
+        return len(self.ready) > self._workers
+
+    def should_refill(self, lane: Lane) -> bool:
+        """After a commit. While the lane's next one is due at once, its reader can wait for more room."""
+        following = self.completed[0] if self.completed else None
+        due = isinstance(following, Parcel) and following.lane is lane
+        return not due or 2 * lane.in_flight <= self.limit
+
     def _meet(self, chain: int, parcel: Parcel) -> None:
         parcel.waits[chain] -= 1
         if not parcel.waits[chain]:

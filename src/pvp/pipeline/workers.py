@@ -38,6 +38,7 @@ class Workers:
         self._has_place = threading.Condition(self._lock)
         self._busy = self._resuming = 0
         self._stopping = False
+        self._looks_soon = False  # The consumer will wake by itself in a moment.
         self._crash: BaseException | None = None
         self._pool = [
             threading.Thread(target=self._work, name=f"pvp-{n}", daemon=True) for n in range(count + spare)
@@ -66,10 +67,12 @@ class Workers:
 
         `idle` is called if that takes more than a moment.
         """
-        if idle and not self._scheduler.completed:
+        if not self._scheduler.completed:
             with self._lock:
+                self._looks_soon = True
                 soon = self._has_result.wait_for(lambda: self._scheduler.completed or self._stopping, _MOMENT)
-            if not soon:
+                self._looks_soon = False
+            if idle and not soon:
                 idle()
         with self._lock:
             while not self._scheduler.completed and not self._stopping:
@@ -87,7 +90,8 @@ class Workers:
         with self._lock:
             self._scheduler.commit(parcel)
             self._scheduler.regroup(group)
-            self._lanes[parcel.lane][1].notify()
+            if self._scheduler.should_refill(parcel.lane):
+                self._lanes[parcel.lane][1].notify()
 
     def stop(self) -> None:
         """Returns when no node is being called, nor ever will be again."""
@@ -177,7 +181,7 @@ class Workers:
                             self._has_work.notify()
                         self._unlocked(self._run_task, task)
                         scheduler.finish(task)
-                        if scheduler.completed:
+                        if scheduler.completed and not (self._looks_soon and scheduler.has_backlog):
                             self._has_result.notify()
                         del task  # An idle worker must not keep a frame alive.
                     elif self._shared:
