@@ -258,6 +258,56 @@ def test_it_refuses_if_the_config_code_or_models_changed(file, old, new, named, 
     assert len(resume(pvp.load(Path("c.json").absolute()))) == 2
 
 
+@pytest.fixture
+def late_import(request, monkeypatch):
+    """A job that was stopped, whose node imports late_package/sub/steps.py only once it is called."""
+    monkeypatch.setattr("sys.path", list(sys.path))
+    Path("late_package/sub").mkdir(parents=True)
+    Path("late_package/__init__.py").touch()
+    Path("late_package/sub/__init__.py").touch()
+    Path("late_package/sub/steps.py").write_text("STEP = 1")
+    Path("late_package/relay.py").write_text("from .sub.steps import *")
+    Path("mine.py").write_text(f"def add(n: int) -> int:\n    {request.param}\n    return n + found.STEP")
+    pipeline = load(
+        [source("n", "int", [1, 2, 3]), call("add", {"library": "mine.py", "name": "add"})], "n -> add"
+    )
+    stop_after(1, pipeline)
+    yield pipeline
+    for name in [name for name in sys.modules if name.startswith("late_package")]:
+        del sys.modules[name]
+    sys.path_importer_cache.clear()
+
+
+LATE_IMPORTS = [
+    "import late_package.sub.steps as found",
+    "from late_package.sub import steps as found",
+    "from late_package import relay as found",
+]
+
+
+@pytest.mark.parametrize("late_import", LATE_IMPORTS, indirect=True)
+def test_it_notices_a_change_to_a_module_that_is_imported_late(late_import):
+    Path("late_package/sub/steps.py").write_text("STEP = 100")
+    with pytest.raises(pvp.PvpError, match=r'have changed:\n  file "steps.py"\n'):
+        resume(late_import)
+    Path("late_package/sub/steps.py").write_text("STEP = 1")
+    assert len(resume(late_import)) == 2
+
+
+@pytest.mark.parametrize("late_import", LATE_IMPORTS[:1], indirect=True)
+def test_a_journal_from_0_1_is_resumed(late_import):
+    with closing(Journal(Path("out"))) as journal:
+        parts = journal.fact("made from")
+        known_then = ("the outputs", 'source "n.int"', 'node "add"', 'file "mine.py"')
+        journal.note(**{"made from": {part: parts[part] for part in known_then}})
+        journal.save()
+    Path("mine.py").write_text((text := Path("mine.py").read_text()) + " + 1")
+    with pytest.raises(pvp.PvpError, match=r'have changed:\n  file "mine.py"\n'):
+        resume(late_import)
+    Path("mine.py").write_text(text)
+    assert len(resume(late_import)) == 2
+
+
 def test_what_cannot_be_read_again_cannot_be_resumed():
     pipeline = load([source("n", "int"), call("log", "write_jsonl")], "n -> log")
     results(pipeline, {"n": [1, 2]}, out="out")

@@ -21,8 +21,9 @@ from pvp.errors import PvpError
 from pvp.nodes.tracks import Track
 from pvp.pipeline.config import Given
 from pvp.pipeline.document import CONFIG_SUFFIXES
-from pvp.pipeline.fingerprint import companions, file_digest, python_files
+from pvp.pipeline.fingerprint import companions, file_digest
 from pvp.pipeline.graph import Graph
+from pvp.pipeline.imports import python_files
 from pvp.pipeline.job import all_nodes
 from pvp.pipeline.loading import load
 from pvp.pipeline.streams import Stream

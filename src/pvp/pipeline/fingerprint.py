@@ -5,14 +5,10 @@ How it is run (`workers`, `batch`, `isolate`, `timeout`) and how its config is l
 
 import dataclasses
 import hashlib
-import os
 import re
-import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path, PurePath
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,20 +18,18 @@ from pvp.paths import expand
 from pvp.pipeline.config import Given
 from pvp.pipeline.document import CONFIG_SUFFIXES
 from pvp.pipeline.graph import Graph, Node, Source
+from pvp.pipeline.imports import python_files
 from pvp.plugins.contract import REQUIRED
 from pvp.video import addresses
 
-_NOT_THE_USERS = (
-    f"{Path(__file__).parents[1]}{os.sep}",
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-)
+_METHOD = "the way that pvp compares them"
 
 
 def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
     """A digest for each part, under the name that a message gives it. `inputs` replaces sources."""
     digest_of = cache(file_digest)
     files = {path.resolve() for path in graph.files}
-    parts: dict[str, Any] = {"the outputs": _wiring(graph)}
+    parts: dict[str, Any] = {"the outputs": _wiring(graph), _METHOD: 2}
     for source in graph.sources:
         replaced = inputs.get(str(source.end), inputs.get(source.end.node))
         given = source.given if replaced is None else Given(replaced)
@@ -53,6 +47,14 @@ def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
         parts.setdefault(f'file "{path.name}"', []).append(digest_of(path))
         parts[f'file "{path.name}"'].sort()
     return {name: hashlib.sha256(ascii(part).encode()).hexdigest() for name, part in parts.items()}
+
+
+def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The parts that differ between two fingerprints."""
+    parts = {*before, *now}
+    if _METHOD not in before:  # Journals from 0.1 lack the modules that had not been imported yet.
+        parts = {part for part in parts - {_METHOD} if part in before or not part.startswith("file ")}
+    return sorted(part for part in parts if before.get(part) != now.get(part))
 
 
 def _nodes(graph: Graph, prefix: str = "") -> Iterator[tuple[str, Node]]:
@@ -139,35 +141,3 @@ def companions(path: Path) -> list[Path]:
     from pvp.nn.formats.files import external_data
 
     return [path.parent / name for name in sorted(external_data(path))]
-
-
-def python_files(node: Node) -> Iterator[Path]:
-    """The file that defines a Python node, and the user's own modules that it imports, however indirectly."""
-    again = node.type.describe_again
-    pending = [_module_of(target) for target in getattr(again, "args", ()) if callable(target)]
-    pending = [module for module in pending if module and module.__name__.partition(".")[0] != "pvp"]
-    seen = set(pending)
-    while pending:
-        if not (module := pending.pop()) or not (file := getattr(module, "__file__", None)):
-            continue
-        yield Path(file).resolve()
-        # A star or a constant that was imported leaves no trace in the module, so its text is asked too.
-        named = [sys.modules.get(name) for name in _imported_by(module)]
-        for other in {*named, *map(_module_of, list(vars(module).values()))} - seen:
-            seen.add(other)
-            if not (getattr(other, "__file__", None) or _NOT_THE_USERS[0]).startswith(_NOT_THE_USERS):
-                pending.append(other)
-
-
-def _imported_by(module: ModuleType) -> list[str]:
-    file = Path(module.__file__ or "")
-    text = file.read_text("utf-8", "replace") if file.suffix == ".py" and file.is_file() else ""
-    names = re.findall(r"(?m)^from (\.?[\w.]+) import", text)
-    return [f"{module.__package__}{name}" if name.startswith(".") else name for name in names]
-
-
-def _module_of(value: Any) -> ModuleType | None:
-    if isinstance(value, ModuleType):
-        return value
-    name = getattr(value, "__module__", None) if callable(value) else None
-    return sys.modules.get(name) if isinstance(name, str) else None

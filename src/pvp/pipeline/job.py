@@ -11,6 +11,7 @@ from typing import Any
 
 from pvp.errors import PvpError
 from pvp.outputs import JOURNAL, OutputFolder, new_run_folder
+from pvp.pipeline.fingerprint import changes
 from pvp.pipeline.graph import Graph, Node
 from pvp.pipeline.journal import Journal, Key
 from pvp.pipeline.streams import Stream
@@ -176,7 +177,7 @@ class Job:
             raise PvpError(
                 f"{cannot}: a live source, or values from inputs=, cannot be read again. Pass another --out."
             )
-        if changed := sorted(part for part in {*before, *now} if before.get(part) != now.get(part)):
+        if changed := changes(before, now):
             listed = "".join(f"\n  {part}" for part in changed)
             raise PvpError(
                 f"{cannot}, because its config, code or models have changed:{listed}\n"
