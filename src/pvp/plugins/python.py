@@ -200,6 +200,8 @@ def _node_type(
     outputs = signatures.outputs_of(returns, options.output)
     if declared.outputs is not None and signatures.leaves_outputs_open(returns):
         outputs = declared.outputs
+    if len(outputs) == 1 and (record := signatures.record_of(returns)):
+        open_node = partial(_open_unpacking, open_node, record)
     inputs = tuple(map(signatures.input_of, ports))
     params = signatures.params_of(keywords)
     doc = inspect.getdoc(target) or ""
@@ -214,6 +216,21 @@ def _node_type(
         options.sink,
         shares_state=options.shares_state,
         stateless=options.stateless,
+    )
+
+
+def _open_unpacking(open_node: Callable[..., Instance], record: type[tuple[Any]], *given: Any) -> Instance:
+    """A lone output is handed on bare, even if it is returned as the one field of a NamedTuple."""
+    own = open_node(*given)
+    batch = own.process_batch
+
+    def bare(value: Any) -> Any:
+        return value[0] if isinstance(value, record) else value
+
+    return replace(
+        own,
+        process=lambda *inputs: bare(own.process(*inputs)),
+        process_batch=(lambda calls: list(map(bare, batch(calls)))) if batch else None,
     )
 
 

@@ -68,12 +68,17 @@ def outputs_of(returns: Any, name: str | None) -> tuple[Port, ...]:
     """A port for each field of a NamedTuple, or else one named after its type."""
     if returns is NoneType:
         return ()
-    bare, _ = _without_absent(returns)
-    if bare not in _TYPES and hasattr(bare, "_fields"):
-        hints = hints_of(bare)
-        return tuple(Port(field, *port_type(hints.get(field, Any))) for field in bare._fields)
+    if record := record_of(returns):
+        hints = hints_of(record)
+        return tuple(Port(field, *port_type(hints.get(field, Any))) for field in record._fields)
     kind, nullable = port_type(_one_or_more(returns) or returns)
     return (Port(name or lone_name(kind), kind, nullable),)
+
+
+def record_of(returns: Any) -> Any:
+    """The NamedTuple whose fields are the outputs, if there is one."""
+    bare, _ = _without_absent(returns)
+    return bare if bare not in _TYPES and hasattr(bare, "_fields") else None
 
 
 def lone_name(kind: DataType) -> str:
