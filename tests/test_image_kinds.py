@@ -56,3 +56,16 @@ def test_floats_are_not_taken_for_damage(tmp_path):
     with pytest.raises(pvp.PvpError, match=r'float32.*"read": "unchanged"'):
         read_image(path)
     assert np.array_equal(read_image(path, unchanged=True), _X / 64)
+
+
+@pytest.mark.parametrize("options", [{}, {"big_tiff": True}, {"compression": "tiff_lzw"}], ids=str)
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_a_semi_transparent_tiff_keeps_its_colours(tmp_path, mode, options):
+    picture = PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 7, 4), np.uint8)).convert(
+        mode
+    )
+    picture.save(path := tmp_path / "a.tif", **options)
+    saved, expected = path.read_bytes(), np.array(picture.convert("RGBA"))[..., [2, 1, 0, 3]]
+    assert np.array_equal(read_image(path), expected[..., :3])
+    assert mode == "LA" or np.array_equal(read_image(path, unchanged=True), expected)
+    assert path.read_bytes() == saved

@@ -1,5 +1,6 @@
 """Reads and encodes image files, refusing what OpenCV would silently spoil."""
 
+import mmap
 import os
 import re
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pvp import jpeg
+from pvp import jpeg, tiff
 from pvp.errors import PvpError
 from pvp.values import Image
 
@@ -21,13 +22,13 @@ _HOLDS = {
 }
 _HOLDS |= {".tiff": _HOLDS[".tif"], ".jpeg": _HOLDS[".jpg"]}
 # Coding in memory takes further copies of the pixels, so large ones in these formats go through the file.
-_STREAMED, _LARGE = (".png", ".tif", ".tiff"), 16 << 20
+_STREAMED, _LARGE = (".png", *tiff.SUFFIXES), 16 << 20
 _PROBE = np.arange(0, 300, 50, dtype=np.uint8).reshape(2, 3)
 WRITABLE = tuple(_HOLDS)
 READABLE = frozenset({*WRITABLE, ".jpe", ".jfif", ".jp2", ".avif", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"})
 
 
-def read_image(path: Path, *, unchanged: bool = False) -> Image:
+def read_image(path: str | Path, *, unchanged: bool = False) -> Image:
     """An upright image: 8-bit BGR, or with the file's own depth and channels."""
     image = _read(path, unchanged)
     if image is None:
@@ -37,7 +38,7 @@ def read_image(path: Path, *, unchanged: bool = False) -> Image:
     return image
 
 
-def _read(path: Path, unchanged: bool) -> Image | None:
+def _read(path: str | Path, unchanged: bool) -> Image | None:
     try:
         return _decoded(path, unchanged)
     except cv2.error as error:
@@ -46,14 +47,26 @@ def _read(path: Path, unchanged: bool) -> Image | None:
         raise PvpError(f'"{path}" cannot be decoded: {error.err}.') from None
 
 
-def _decoded(path: Path, unchanged: bool) -> Image | None:
-    flags, suffix = cv2.IMREAD_UNCHANGED if unchanged else cv2.IMREAD_COLOR, path.suffix.lower()
+def _contents(path: str | Path, suffix: str) -> bytes | mmap.mmap | None:
+    """None for a file that OpenCV is to read by itself."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123  A Path would cost more than the call.
+        size = os.fstat(file.fileno()).st_size if suffix in _STREAMED else 0
+        if size and suffix in tiff.SUFFIXES:
+            private = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            if tiff.keep_colours(private):
+                return private
+        return None if size >= _LARGE else file.read()
+
+
+def _decoded(path: str | Path, unchanged: bool) -> Image | None:
+    suffix = "." + os.fspath(path).rpartition(".")[2].lower()
+    flags, data = cv2.IMREAD_UNCHANGED if unchanged else cv2.IMREAD_COLOR, _contents(path, suffix)
     image: Image | None
-    if suffix in _STREAMED and path.stat().st_size >= _LARGE:
+    if data is None:
         image, kinds, blocks = cv2.imreadWithMetadata(str(path), flags=flags)
-    elif not (data := path.read_bytes()):
+    elif not data:
         return None
-    elif data.startswith(jpeg.SIGNATURE):
+    elif isinstance(data, bytes) and data.startswith(jpeg.SIGNATURE):
         image = jpeg.decode(data, keep_gray=unchanged)
         return None if image is None else _turned(image, jpeg.turned_like(data, _PROBE))
     elif unchanged:
@@ -62,8 +75,8 @@ def _decoded(path: Path, unchanged: bool) -> Image | None:
         image, kinds, blocks = cv2.imdecode(np.frombuffer(data, np.uint8), flags), (), ()
     if image is None:
         return None
-    if suffix == ".avif":
-        return _upright_avif(image, path)
+    if suffix == ".avif" and data:
+        return _upright_avif(image, data[: 1 << 16])
     for kind, block in zip(kinds, blocks):
         if unchanged and kind == cv2.IMAGE_METADATA_EXIF:  # IMREAD_UNCHANGED ignores it.
             _, encoded = cv2.imencodeWithMetadata(".png", _PROBE, [kind], [block])
@@ -83,10 +96,9 @@ def _turned(image: Image, probe: Image | None) -> Image:
     return image
 
 
-def _upright_avif(image: Image, path: Path) -> Image:
+def _upright_avif(image: Image, start: bytes) -> Image:
     """OpenCV ignores the boxes in which AVIF keeps quarter turns and mirroring, to be done in that order."""
-    with path.open("rb") as file:
-        header = file.read(1 << 16).partition(b"ipma")[0]  # That box follows the list of properties.
+    header = start.partition(b"ipma")[0]  # That box follows the list of properties.
     if turns := re.search(rb"\0\0\0\x09irot([\0-\3])", header):
         image = np.rot90(image, ord(turns[1]))
     if axis := re.search(rb"\0\0\0\x09imir([\0\1])", header):

@@ -1,7 +1,6 @@
 """Decodes JPEG to the pixels that OpenCV gives, but notices lost data, which OpenCV paints grey."""
 
 import re
-from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -11,7 +10,7 @@ from pvp.values import Image
 
 SIGNATURE = b"\xff\xd8\xff"
 _MOST_PIXELS = 1 << 30  # OpenCV's limit.
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")  # Those that a length follows.
+_SEGMENT = re.compile(rb"(\xff[\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # A marker that has a length, and that.
 _EXIF, _SCAN, _END = b"\xff\xe1", b"\xff\xda", b"\xff\xd9"
 _FILLER = b"".join(b"\x5a" * 16 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
 # libjpeg's warnings for pixels that it had to make up. Its others are quirks that real cameras have.
@@ -37,7 +36,7 @@ def _decode_unusual(data: bytes, flags: int) -> Image | None:
 
     A whole picture ignores filler before its end marker, and one that is cut short takes it in.
     """
-    end = data.find(_END, max((stop for _, stop in _header(data)), default=0))
+    end = data.find(_END, _header(data)[1])
     image, padded = (
         cv2.imdecode(np.frombuffer(each, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
         for each in (data, data[:end] + _FILLER + _END)
@@ -49,16 +48,18 @@ def _decode_unusual(data: bytes, flags: int) -> Image | None:
 
 def turned_like(data: bytes, probe: Image) -> Image | None:
     """A small grey image as OpenCV turns it under this file's EXIF, or None if the file has none."""
-    exif = b"".join(data[start:stop] for start, stop in _header(data) if data.startswith(_EXIF, start))
+    exif, _ = _header(data)
     if not exif:
         return None
     plain = cv2.imencode(".jpg", probe, [cv2.IMWRITE_JPEG_QUALITY, 100])[1].tobytes()
     return cv2.imdecode(np.frombuffer(plain[:2] + exif + plain[2:], np.uint8), cv2.IMREAD_GRAYSCALE)
 
 
-def _header(data: bytes) -> Iterator[tuple[int, int]]:
-    """Where each segment before the first scan starts and stops."""
-    stop = 2
-    while (marker := _MARKER.search(data, stop)) and marker[0] != _SCAN:
-        stop = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
-        yield marker.start(), stop
+def _header(data: bytes) -> tuple[bytes, int]:
+    """The EXIF segments before the first scan, and where the last segment of any kind stops."""
+    exif, stop = [], 2
+    while (segment := _SEGMENT.search(data, stop)) and (marker := segment[1]) != _SCAN:
+        stop = segment.start(2) + int.from_bytes(segment[2])
+        if marker == _EXIF:
+            exif.append(data[segment.start() : stop])
+    return b"".join(exif), stop
