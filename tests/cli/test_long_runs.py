@@ -72,3 +72,12 @@ def test_a_full_disk_stops_the_run_and_commits_nothing_false(tmp_path, first_to_
     assert not list(tmp_path.glob("out/**/*.partial*"))
     finish(start(tmp_path, "out", "--resume"))
     assert_as_if_left_alone(tmp_path)
+
+
+def test_a_reader_that_leaves_ends_the_run_with_one_message(tmp_path):
+    make_job(tmp_path, "photos", 100)
+    process = start(tmp_path, "out", pause=0.02)
+    process.stdout.readline()
+    process.stdout.close()
+    told = process.stderr.read()
+    assert process.wait() == 1 and "Broken pipe" in told and "Exception" not in told

@@ -1,7 +1,10 @@
 """What the commands that take a config share."""
 
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
@@ -24,6 +27,20 @@ SetOption = Annotated[
 ]
 
 
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Spares the garbage collector, now and at exit, what stays as long as the process.
+
+    Users' code must be loaded after it, since their cycles may hold files that are flushed as they go.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def parse_settings(settings: list[str] | None) -> dict[str, Given]:
     from pvp.pipeline.config import Given
 
@@ -37,7 +54,8 @@ def parse_settings(settings: list[str] | None) -> dict[str, Given]:
 
 
 def load_pipeline(config: Path, settings: list[str] | None) -> Pipeline:
-    from pvp.pipeline.loading import load
+    with lasting_imports():
+        from pvp.pipeline.loading import load
 
     pipeline = load(config, parse_settings(settings))
     for warning in pipeline.warnings:

@@ -3,13 +3,20 @@
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from pvp.cli.common import ConfigArgument, SetOption, load_pipeline, parse_settings, reserve_stdout
+from pvp.cli.common import (
+    ConfigArgument,
+    SetOption,
+    lasting_imports,
+    load_pipeline,
+    parse_settings,
+    reserve_stdout,
+)
 from pvp.cli.interrupts import Interrupts
 from pvp.errors import PvpError
 
@@ -44,9 +51,10 @@ def run(
     ] = None,
 ) -> None:
     """Run a pipeline, printing a line of JSON for each item."""
-    from pvp.cluster import on_ray
-    from pvp.pipeline.crashes import name_crashes
-    from pvp.pipeline.loading import NEW_FOLDER
+    with lasting_imports():
+        from pvp.cluster import on_ray
+        from pvp.pipeline.crashes import name_crashes
+        from pvp.pipeline.loading import NEW_FOLDER
 
     if ray is not None and trace:
         raise PvpError("--trace follows one process, so it cannot be used with --ray.")
@@ -76,6 +84,9 @@ def run(
         said = error if isinstance(error, PvpError) else f"The results cannot be written: {error.strerror}."
         print(said, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         status = 1
+        if isinstance(error, OSError):
+            with suppress(OSError):  # Or what it still holds would fail again at exit.
+                stdout.close()
     if sys.stderr.isatty():
         from pvp.cli.timing_table import print_timings
 
