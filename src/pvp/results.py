@@ -19,6 +19,8 @@ from pvp.values import SKIP, Item
 if TYPE_CHECKING:
     from pvp.outputs import OutputFolder
 
+_TEXT, _EXACT = frozenset({str}), frozenset({str, int, bool})
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -129,12 +131,21 @@ def folder_for(key: str, below: str = ".") -> str:
     return f"{below}/{key.replace('..', '__')}"
 
 
+def _is_plain(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return _TEXT.issuperset(map(type, value)) and all(map(_is_plain, value.values()))
+    if kind is list:
+        return all(map(_is_plain, value))
+    return kind in _EXACT or (kind is float and math.isfinite(value))
+
+
 def to_plain(value: Any, kind: DataType, item: Item, files: OutputFolder | None, folder: str) -> Any:
     """`value` in JSON's own types. Images and tensors are saved, and their paths stand in for them."""
+    if _is_plain(value):
+        return value
 
     def inner(part: Any, position: int, kind: DataType = kind.element or kind) -> Any:
-        if type(part) in (str, int, bool):
-            return part
         return to_plain(part, kind, item._replace(element=(*item.element, position)), files, folder)
 
     if value is None or value is SKIP:

@@ -67,19 +67,25 @@ class Classify(OneOutputModel):
             if sum(side > 1 for side in shape) > 1:
                 raise pvp.PvpError(f"The model gives the shape {shape}, not one score for each class.")
         scores = np.array(outputs, np.float64).reshape(len(outputs), -1)
-        classes = scores.shape[1]
-        check_count(self._names, classes)
-        given = (classes == 1) | ((scores.min(1) >= 0) & (abs(scores.sum(1) - 1) < 1e-3))
-        soften = ~given[:, None] if self._softmax is None else self._softmax
-        if np.any(soften):
-            odds = np.exp(scores - scores.max(1, keepdims=True))
-            scores = np.where(soften, odds / odds.sum(1, keepdims=True), scores)
-        best = _best(scores, self._top_k)
+        check_count(self._names, scores.shape[1])
         name = self._names.__getitem__ if self._names else str
+        best = _best(scores, self._top_k)
+        chances = self._chances(scores)[np.arange(len(best))[:, None], best]
         return [
             [{"class": at, "label": name(at), "score": score} for at, score in zip(*row)]
-            for row in zip(best.tolist(), np.take_along_axis(scores, best, 1).tolist())
+            for row in zip(best.tolist(), chances.tolist())
         ]
+
+    def _chances(self, scores: pvp.Tensor) -> pvp.Tensor:
+        soften = [self._softmax]
+        if self._softmax is None and scores.shape[1] > 1:
+            rows = zip(scores.min(1).tolist(), scores.sum(1).tolist())
+            soften = [not (least >= 0 and abs(total - 1) < 1e-3) for least, total in rows]
+        if not any(soften):
+            return scores
+        odds: pvp.Tensor = np.exp(scores - scores.max(1, keepdims=True))
+        odds /= odds.sum(1, keepdims=True)
+        return odds if all(soften) else np.where(np.array(soften)[:, None], odds, scores)
 
 
 def _best(scores: pvp.Tensor, count: int) -> pvp.Tensor:
@@ -87,4 +93,4 @@ def _best(scores: pvp.Tensor, count: int) -> pvp.Tensor:
     costs = -scores
     if count < costs.shape[1]:
         costs[costs > np.partition(costs, count - 1)[:, count - 1, None]] = np.inf
-    return np.argsort(costs, kind="stable")[:, :count]
+    return costs.argsort(kind="stable")[:, :count]
