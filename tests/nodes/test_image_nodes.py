@@ -57,6 +57,7 @@ def test_operations(func, params, image, expected):
         ("resize", {"dsize": [20, 10]}, cv2.resize(GREY, (20, 10))),
         ("equalizeHist", {}, cv2.equalizeHist(GREY)),
         ("inRange", {"lowerb": 9, "upperb": 99}, ((GREY >= 9) & (GREY <= 99)) * 255),
+        ("inRange", {"lowerb": [9], "upperb": [99]}, ((GREY >= 9) & (GREY <= 99)) * 255),
         ("erode", {"kernel": [[1, 1, 1]] * 3}, eroded(GREY)),
         ("filter2D", {"ddepth": -1, "kernel": [[0, 0, 0], [0, 1.0, 0], [0, 0, 0]]}, GREY),
         ("warpAffine", {"M": [[1, 0, -3], [0, 1, 0]], "dsize": [9, 9]}, GREY[:9, 3:12]),

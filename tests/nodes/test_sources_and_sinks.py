@@ -213,3 +213,20 @@ def test_blur_then_canny_is_opencvs():
     nodes.append(call("c", "canny", params={"threshold1": 20, "threshold2": 60}))
     for seed, edges in enumerate(column(load(nodes, "src -> b -> c"), "c.image")):
         np.testing.assert_array_equal(edges, cv2.Canny(cv2.blur(picture(seed), (3, 2)), 20, 60))
+
+
+def test_a_list_of_paths_in_python_is_one_stream_in_its_own_order(tmp_path):
+    paths = ["./photos//b.png", tmp_path / "photos/a.png", "photos/../photos/c.png"]
+    for seed, path in enumerate(paths):
+        cv2.imwrite(path, picture(seed))
+    found = results(load([source("src", "image")]), {"src": paths})
+    assert [(result.item.stream, result.item.path) for result in found] == [
+        ("src", str(Path(x))) for x in paths
+    ]
+    assert all(np.array_equal(result["src.image"], picture(seed)) for seed, result in enumerate(found))
+
+
+def test_photographs_that_cannot_be_decoded_are_not_left_out_in_silence():
+    Path("photos/IMG_1.HEIC").touch()
+    with pytest.warns(UserWarning, match='Leaving out 1 picture in "photos" .* "IMG_1.HEIC"'):
+        load([source("src", "image", "photos")]).streams()

@@ -1,4 +1,5 @@
 import json
+from types import MappingProxyType
 
 import pytest
 from hypothesis import given, settings
@@ -174,3 +175,10 @@ def test_junk_anywhere_gives_a_report_or_a_graph(at, value):
         assert pvp.load(config).graph.nodes
     except pvp.ConfigError as error:
         assert error.problems
+
+
+def test_read_only_mappings_serve_as_dicts():
+    soft = MappingProxyType({"name": "soft", "func": "blur", "params": MappingProxyType({"ksize": 7})})
+    nodes = {"name": "src", "data": {"type": "image"}}, soft
+    (node,) = pvp.load({"nodes": nodes, "edges": ["src -> soft"]}).graph.nodes
+    assert node.params == {"ksize": (7, 7)}

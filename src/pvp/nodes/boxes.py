@@ -72,6 +72,7 @@ def keep(
     """Keep the detections that meet every condition given, and then the best `top_k`.
 
     `region` is a polygon that must hold a box's centre. `between` bounds any column: {"age": [18, null]}.
+    Where there are no scores, the first count as the best.
     """
     if not len(detections):
         return detections

@@ -182,6 +182,14 @@ class Infer(ImageModel):
         if all(array.dtype == np.uint8 and array.ndim in (2, 3) for array in arrays):
             outputs = self.run(arrays)
         else:
-            outputs = [self.net.run(array, threads=self._threads()) for array in arrays]
+            outputs = list(map(self._run_tensor, arrays))
         picked = [tuple(blobs[name] for name in self._names) for blobs in outputs]
         return [each if len(each) > 1 else each[0] for each in picked]
+
+    def _run_tensor(self, array: pvp.Tensor) -> Outputs:
+        try:
+            return self.net.run(array, threads=self._threads())
+        except pvp.nn.InputError as error:
+            raise pvp.nn.InputError(
+                f"{error}. Only 8-bit images are fitted and normalised: {array.dtype} goes in as it is."
+            ) from None

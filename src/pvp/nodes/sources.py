@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -23,11 +24,20 @@ from pvp.video.addresses import Reading
 
 FILE_TYPES = (IMAGE, TENSOR)
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
+_UNREADABLE_PHOTOS = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+_UNTIDY = re.compile(r"(?:^|/)\.{0,2}(?:/|$)")  # An absolute path, or one that pathlib would shorten.
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Paths that are read as the lines of a list file are."""
+
+    paths: list[str]
 
 
 def file_tracks(written: Any, folder: Path, kind: DataType, how: Reading) -> list[Track]:
     """A track for each video, and one for the other files of each folder, glob or list file."""
-    read: Callable[[Path], Any]
+    read: Callable[[str], Any]
     if kind == IMAGE:
         from pvp.imagefiles import READABLE, read_image
 
@@ -75,14 +85,21 @@ class _Listing:
         return addresses.is_remote(entry) and not (entry.isdigit() and (self.root / entry).exists())
 
 
-def _track(listing: _Listing, read: Callable[[Path], Any]) -> Track:
+def _track(listing: _Listing, read: Callable[[str], Any]) -> Track:
     root = listing.root.absolute()
+    # A Path takes longer to make than a small image to read.
+    real, shown = (str(folder / "_")[:-1] for folder in (root, listing.root))
+
+    def file_of(entry: str) -> str:
+        return str(root / entry) if _UNTIDY.search(entry) else real + entry
 
     def load(entry: str) -> Any:
-        return read(root / entry)
+        return read(file_of(entry))
 
     def locate(entry: str) -> tuple[None, str, str, None]:
-        return None, str(listing.root / entry), _below(entry), None
+        if _UNTIDY.search(entry):
+            return None, str(listing.root / entry), _below(entry), None
+        return None, shown + entry, entry, None
 
     def files() -> Iterator[Path]:
         yield from (root / entry for entry in listing.paths)
@@ -90,7 +107,7 @@ def _track(listing: _Listing, read: Callable[[Path], Any]) -> Track:
 
     loader = cache(load) if listing.lone else load
     track = Track(listing.name, listing.paths, loader, len(listing.paths), listing.lone, locate, files)
-    return replace(track, file_of=partial(os.path.join, str(root)))
+    return replace(track, file_of=file_of)
 
 
 def _video_track(listing: _Listing, entry: str, how: Reading, any_answered: threading.Event) -> Track:
@@ -125,6 +142,8 @@ def _below(entry: str) -> str:
 
 def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]], how: Reading) -> _Listing:
     """Of a folder or a glob, it takes the files that end in the first set of suffixes that any does."""
+    if isinstance(written, Listed):
+        return _Listing("images", folder, written.paths)
     if not isinstance(written, str | os.PathLike) or not str(written):
         raise PvpError(f"{written!r} will not do as a source. Name a file, a folder, a glob or a list file.")
     text = expand(written)
@@ -146,9 +165,17 @@ def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]], how: Re
         names = [name for name in names if name not in unwanted]
     for suffixes in choices:
         if paths := [name for name in names if name[name.rfind(".") :].lower() in suffixes]:
+            _mention_unreadable(root, names)
             return _Listing(root.resolve().name or "main", root, sorted(paths, key=natural_order))
     kinds = ", ".join(sorted(choices[0])) + ", or videos" * (len(choices) > 1)
     raise PvpError(f'"{path}" has nothing to read. It needs files that end in one of {kinds}.')
+
+
+def _mention_unreadable(root: Path, names: Sequence[str]) -> None:
+    if photos := [name for name in names if name.lower().endswith(_UNREADABLE_PHOTOS)]:
+        count = f"{len(photos)} picture{'s' * (len(photos) > 1)}"
+        message = f'Leaving out {count} in "{root}" that pvp cannot decode, such as "{min(photos)}".'
+        warnings.warn(message, stacklevel=1)
 
 
 def _list_file(path: Path) -> _Listing:

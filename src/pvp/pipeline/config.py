@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import pairwise
@@ -78,7 +78,7 @@ def parse_config(
 ) -> Config:
     """Raises only if nothing can be made of it. Lesser faults go to `problems`."""
     if isinstance(origin, Mapping):
-        name, folder, document = "The config", Path(), dict(origin)
+        name, folder, document = "The config", Path(), _thawed(dict(origin))
     else:
         path = Path(origin).expanduser()
         name, folder, document = str(path), path.parent, read_document(path, problems)
@@ -102,6 +102,13 @@ def parse_config(
     ]
     params = {key: Given(value, folder) for key, value in top.params.items()}
     return Config(name, folder, top, nodes, tuple(edges), _by_node(overrides, nodes, problems), params)
+
+
+def _thawed(value: Any) -> Any:
+    """With dicts in place of read-only mappings, such as frozendicts."""
+    if type(value) is dict or (isinstance(value, Mapping) and not isinstance(value, MutableMapping)):
+        return {key: _thawed(part) for key, part in value.items()}
+    return type(value)(map(_thawed, value)) if type(value) in (list, tuple) else value
 
 
 def _parse_nodes(top: TopSpec, problems: Problems) -> dict[str, NodeSpec | None]:

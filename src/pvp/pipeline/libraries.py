@@ -76,8 +76,9 @@ class Libraries:
             return None  # A node that declares its ports is most likely in the library that failed.
         library = self._of_node.get(node) or self._owner_of(func)
         if func not in library and not isinstance(library, python.PythonLibrary):
-            hint = suggestion(func, names) if (names := list(library.names())) else 'Is it extern "C"?'
-            raise PvpError(f'Its library has no function "{func}". {hint}')
+            hint = f"{suggestion(func, names)} " if (names := list(library.names())) else ""
+            hint += 'Is it extern "C"?' if library is not BUILT_IN else ""
+            raise PvpError(f'Its library has no function "{func}". {hint}'.rstrip())
         return library.describe(func, declared)
 
     def _owner_of(self, func: str) -> Library:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pvp.datatypes import ANY, ARRAY, IMAGE, JSON, DataType
 from pvp.errors import PvpError, suggestion
-from pvp.nodes.sources import FILE_TYPES, file_tracks
+from pvp.nodes.sources import FILE_TYPES, Listed, file_tracks
 from pvp.nodes.tracks import Live, Track
 from pvp.pipeline.config import Given
 from pvp.pipeline.graph import Graph, Node, Source
@@ -162,6 +162,10 @@ def _input_tracks(source: Source, values: Any, name: str | None = None) -> list[
     if isinstance(values, Mapping) and name is None and source.type not in (JSON, ANY):
         return [track for key, part in values.items() for track in _input_tracks(source, part, str(key))]
     track = partial(Track, name or source.end.node)
+    if source.type in FILE_TYPES and _are_paths(values):
+        return tracks_of(
+            replace(source, given=Given({name or source.end.node: Listed(list(map(str, values)))}))
+        )
     if source.type in FILE_TYPES and isinstance(values, str | PurePath):
         return tracks_of(replace(source, given=Given({name: values} if name else values)))
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or _is_one_image(source, values):
@@ -170,6 +174,11 @@ def _input_tracks(source: Source, values: Any, name: str | None = None) -> list[
         return [track(values, detached, length=len(values))]
     # An iterator may fill the same buffer again, so each value is copied before the next is asked for.
     return [track(map(detached, values), lambda value: value)]
+
+
+def _are_paths(values: Any) -> bool:
+    is_list = isinstance(values, list | tuple) and len(values) > 0
+    return is_list and all(isinstance(value, str | PurePath) for value in values)
 
 
 def _is_one_image(source: Source, values: Any) -> bool:

@@ -55,11 +55,13 @@ def _signature(name: str, function: Callable[..., Any], params: Sequence[str]) -
 
 
 def _converted(key: str, value: Any) -> Any:
-    """Constants by name, such as "THRESH_BINARY | THRESH_OTSU", and lists of rows as matrices."""
+    """Constants by name, such as "THRESH_BINARY | THRESH_OTSU", rows as a matrix, and a list as a Scalar."""
     if isinstance(value, str) and key not in _TEXTS:
         return reduce(or_, (_constant(part.strip().removeprefix("cv2.")) for part in value.split("|")))
-    if not (isinstance(value, list) and value and isinstance(value[0], list)):
+    if not (isinstance(value, list) and value):
         return value
+    if not isinstance(value[0], list):
+        return tuple(value)
     matrix = np.array(value, np.int32 if key in _POINTS else np.float64)
     return matrix.astype(np.uint8) if key == "kernel" and np.isin(matrix, (0, 1)).all() else matrix
 
