@@ -11,6 +11,7 @@ from model_files import assert_close, caffe_input, caffe_layer, noise, write_caf
 import pvp.nn
 from pvp import cli
 from pvp.cli import feather_benchmark, model
+from pvp.nn.runtime.stopwatch import Stopwatch
 
 NAME = "[red]conv[/]:smile:"
 FILES = ("net.prototxt", "net.caffemodel")
@@ -64,6 +65,12 @@ def test_names_stay_text_and_seeded_weights_are_announced(command, verb):
 def test_a_shape_may_be_typed_in_several_ways(command, shape):
     summary = json.loads(command("show", *FILES, "--shape", shape, "--json")[1])
     assert summary["outputs"] == {"y": {"shape": [1, 4, 7, 9], "dtype": "float32"}}
+
+
+def test_bench_shows_a_step_that_is_too_short_for_the_clock(command, monkeypatch):
+    monkeypatch.setattr(Stopwatch, "step_edges", lambda *_: np.zeros((1, 2)))
+    status, out, _ = command("bench", *FILES, "--runs", "1")
+    assert status == 0 and re.search(r"fp32 +0\.000 +0\.0%\n", out)
 
 
 def test_verify_fails_on_a_given_input_that_overflows(command):

@@ -88,7 +88,7 @@ class Report(_Printer):
         legend = ["\nA layer that is not listed is fused into a listed one, or costs nothing."]
         if any(len(step.methods) > 1 for step in result.steps):
             legend.append("One marked + runs together with the row above, which has the time of both.")
-        if any(step.flops > peak * step.seconds for step in result.steps):
+        if any(step.flops > peak * step.seconds > 0 for step in result.steps):
             legend.append("The limit is for direct float32, so less work or precision can pass 100%.")
         self._line("\n".join(legend), "dim")
         rate = sum(step.flops for step in result.steps) / result.median_seconds
@@ -201,8 +201,8 @@ def _layer_row(layer: LayerSummary, previous: list[str]) -> list[str]:
 
 
 def _step_rows(step: Step, total: float, peak: float) -> list[list[str]]:
-    rate = step.flops / step.seconds
-    figures = [f"{step.seconds * 1e3:.3f}", f"{step.seconds / total:.1%}"]
+    rate = step.flops / step.seconds if step.seconds else 0  # A coarse clock may not tick within a step.
+    figures = [f"{step.seconds * 1e3:.3f}", f"{step.seconds / (total or 1):.1%}"]
     figures += [f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"] if rate else []
     rows: list[list[str]] = []
     for layer, methods in step.methods.items():

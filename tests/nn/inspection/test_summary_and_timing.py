@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from model_files import caffe_input, caffe_layer, write_caffe, write_ncnn
@@ -48,6 +50,20 @@ def test_benchmark_follows_a_net_past_a_size_that_depends_on_the_data(tmp_path):
     assert [list(step.methods) for step in pvp.nn.benchmark(net, runs=1).steps] == [["y"], ["z"]]
     assert pvp.nn.summarize(net).outputs == {"z": None}
     assert pvp.nn.verify(net).passed
+
+
+def test_benchmark_charges_a_layer_with_its_own_time_even_if_it_runs_a_net(net, tmp_path):
+    @pvp.nn.layer("Slow")
+    class Slow(pvp.nn.Layer):
+        def forward(self, x):
+            net.run(x)
+            time.sleep(0.02)
+            return x
+
+    text = caffe_layer("TanH", tops="a") + caffe_layer("Slow", "", "a", "b") + caffe_layer("TanH", "", "b")
+    outer = pvp.nn.load(*write_caffe(tmp_path, caffe_input("x", (1, 4, 5, 6)) + text), layers=Slow)
+    seconds = {name: step.seconds for step in pvp.nn.benchmark(outer, runs=3).steps for name in step.methods}
+    assert 0 < seconds["a"] < 0.02 <= seconds["b"] < 1 and 0 < seconds["y"] < 0.02
 
 
 def test_a_free_input_gets_a_usual_size_that_fits(tmp_path):

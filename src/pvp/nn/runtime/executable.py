@@ -1,7 +1,7 @@
 """A plan, loaded and ready to be called."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
 
@@ -58,21 +58,9 @@ class Executable:
         self._outputs = [
             (name, x.shape if UNKNOWN not in x.shape else (0,), x.dtype) for name, x in plan.outputs.items()
         ]
-        self._segments = list(self.segments(merged=True))
+        self._segments = list(_segments(plan))
 
-    def segments(self, *, merged: bool) -> Iterator[range | NumpyStep]:
-        """NumPy steps, and the phases between them as ranges: all in one, or one by one."""
-        done = 0
-        for native, steps in groupby(self.plan.steps, lambda step: isinstance(step, Phase)):
-            if native:
-                phases = range(done, done := done + len(list(steps)))
-                yield from [phases] if merged else (range(i, i + 1) for i in phases)
-            else:
-                yield from (step for step in steps if isinstance(step, NumpyStep))
-
-    def __call__(
-        self, feeds: dict[str, Array], segments: Iterator[range | NumpyStep] | None = None
-    ) -> dict[str, Array]:
+    def __call__(self, feeds: dict[str, Array]) -> dict[str, Array]:
         """`feeds` are C-contiguous, and of the planned shapes."""
         tensors = [feeds[name] for name in self.plan.inputs]
         tensors += [np.empty(shape, dtype) for _, shape, dtype in self._outputs]
@@ -81,11 +69,12 @@ class Executable:
         for slot, tensor in enumerate(tensors, _TENSORS):
             words[slot] = _address(tensor)
         words[Run.STAMPS] = 0
-        if listener.heard is not None and segments is None:
-            stamps = self._stopwatch.new_stamps()
+        segments: Iterable[range | NumpyStep] = self._segments
+        if listener.heard is not None:
+            stamps = self.stopwatch.new_stamps()
             words[Run.STAMPS], words[Run.CLOCK] = _address(stamps), CLOCK
-            segments = self._stopwatch.timed(self._segments, stamps, listener.heard)
-        for segment in segments or self._segments:
+            segments = self.stopwatch.timed(self._segments, stamps, listener.heard)
+        for segment in segments:
             if isinstance(segment, NumpyStep):
                 self._run_numpy(segment, workspace, tensors)
                 continue
@@ -102,7 +91,7 @@ class Executable:
         return dict(zip(self.plan.outputs, tensors[len(self.plan.inputs) :]))
 
     @cached_property
-    def _stopwatch(self) -> Stopwatch:
+    def stopwatch(self) -> Stopwatch:
         return Stopwatch(self.plan)
 
     def _workspace(self) -> Workspace:
@@ -145,6 +134,16 @@ class Executable:
                 else (tensors[slot - FIRST_TENSOR_SLOT], 0)
             )
         return as_array(view, memory, start)
+
+
+def _segments(plan: Plan) -> Iterator[range | NumpyStep]:
+    """NumPy steps, and the phases between them as ranges."""
+    done = 0
+    for native, steps in groupby(plan.steps, lambda step: isinstance(step, Phase)):
+        if native:
+            yield range(done, done := done + len(list(steps)))
+        else:
+            yield from (step for step in steps if isinstance(step, NumpyStep))
 
 
 def _address(array: Array) -> int:

@@ -1,13 +1,12 @@
 """The time of each step of a plan."""
 
-import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pvp.layer_times import Layers, listener
 from pvp.nn.ops import Array
-from pvp.nn.plan.steps import Label, NumpyStep
+from pvp.nn.plan.steps import Label
 from pvp.nn.runtime.executable import Executable
 
 
@@ -22,17 +21,16 @@ class StepTime(NamedTuple):
 
 def profile(executable: Executable, feeds: dict[str, Array], runs: int) -> list[StepTime]:
     """Medians over whole runs, so that each step finds the caches as it really does."""
-    segments, stamps = list(executable.segments(merged=False)), list[float]()
-
-    def stamped() -> Iterator[range | NumpyStep]:
-        stamps.append(time.perf_counter())
-        for segment in segments:
-            yield segment
-            stamps.append(time.perf_counter())
-
-    for _ in range(runs):
-        executable(feeds, stamped())
-    medians = np.median(np.diff(np.reshape(stamps, (runs, -1))), axis=0)
+    heard: list[tuple[Layers, Any]] = []
+    around, listener.heard = listener.heard, heard
+    try:
+        for _ in range(runs):
+            executable(feeds)
+    finally:
+        listener.heard = around
+    stopwatch = executable.stopwatch
+    readings = [reading for layers, reading in heard if layers is stopwatch]  # A layer may run another net.
+    medians = np.median(np.diff(stopwatch.step_edges(readings)), axis=0) / 1e9
     totals: dict[tuple[object, ...], StepTime] = {}  # A layer may take several phases, or go image by image.
     key: tuple[object, ...] = ()
     for step, seconds in zip(executable.plan.steps, medians.tolist()):

@@ -29,7 +29,8 @@ class Stopwatch:
                 last_steps.append(at)
             last_steps[-1] = at
         self.names: Sequence[tuple[str, str]] = layers
-        self._rows = np.append(len(steps), np.argsort(stamped)[last_steps]).astype(np.intp)
+        self._rows = np.append(len(steps), np.argsort(stamped))
+        self._layer_edges = [0, *(at + 1 for at in last_steps)]
 
     def new_stamps(self) -> np.ndarray:
         """A timespec for the end of each phase, then for that of each NumPy step, then for the start."""
@@ -49,6 +50,10 @@ class Stopwatch:
         heard.append((self, (stamps, start, counted)))
 
     def edges(self, readings: Sequence[Any]) -> Any:
+        return self.step_edges(readings)[:, self._layer_edges]
+
+    def step_edges(self, readings: Sequence[Any]) -> Any:
+        """A row for each call: when the first step began and when each ended, in nanoseconds."""
         stamps, starts, counted = map(np.array, zip(*readings))
         times = stamps @ _NANOSECONDS
         times[:, -1] = starts
