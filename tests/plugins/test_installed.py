@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 from pipelines import call, source
 
@@ -13,6 +17,24 @@ def triple(n: int) -> int:
 @pvp.node
 def blur(n: int) -> int:
     return n
+"""
+UNUSUAL = """
+import enum, pathlib
+import pvp
+
+print("chatter")
+
+class Speed(enum.Enum):
+    SLOW, FAST = "slow", "fast"
+
+@pvp.node
+def a_rather_long_name(
+    image: pvp.Image, *, speed: Speed = Speed.FAST, to: pathlib.Path = pathlib.Path("a"),
+    sizes: tuple[int, ...] = (1, 2), anything=None,
+) -> int:
+    "Counts things."
+
+def universal(data: pvp.DataBucket, params: pvp.Params): ...
 """
 
 
@@ -52,3 +74,34 @@ def test_two_packages_with_one_name_are_an_error(install):
     install("second_nodes")
     with pytest.raises(pvp.PvpError, match='both "first_nodes" and "second_nodes"'):
         load("triple")
+
+
+def nodes_command(folder, *arguments):
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "pvp", "nodes", *arguments]
+    return subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
+
+
+def test_the_command_lists_them_though_another_package_is_broken(install, tmp_path):
+    install("broken", "import absent")
+    install("plain")
+    install("unusual", UNUSUAL)
+    done = nodes_command(tmp_path)
+    assert done.returncode == 0 and 'Warning: The module "broken"' in done.stderr
+    assert "write_jsonl" in done.stdout and "chatter" not in done.stdout
+    assert "From plain:\ntriple\nblur          (A built-in has this name" in done.stdout
+    assert 'From unusual:\na_rather_long_name Counts things.\nuniversal     "universal" does' in done.stdout
+
+
+def test_the_command_describes_one(install, tmp_path):
+    install("plain")
+    install("unusual", UNUSUAL)
+    assert nodes_command(tmp_path, "a_rather_long_name").stdout.splitlines()[-4:] == [
+        '  speed         "slow" | "fast" = "fast"',
+        '  to            path = "a"',
+        "  sizes         list[int] = [1, 2]",
+        "  anything      any",
+    ]
+    assert "the config must" in nodes_command(tmp_path, "universal").stdout
+    assert "ksize" in nodes_command(tmp_path, "blur").stdout
+    assert 'Did you mean "triple"?' in nodes_command(tmp_path, "tripel").stderr

@@ -9,7 +9,10 @@ from pvp.plugins.python import PythonLibrary
 ENTRY_POINTS = "pvp.nodes"
 
 
+def installed_modules() -> list[str]:
+    """Those that the entry points name. None is imported."""
+    return sorted({entry.module for entry in entry_points(group=ENTRY_POINTS)})
+
+
 def installed_libraries() -> dict[Path | str, Library]:
-    """By the name of the module that each entry point names."""
-    modules = sorted({entry.module for entry in entry_points(group=ENTRY_POINTS)})
-    return {module: PythonLibrary.from_name(module) for module in modules}
+    return {module: PythonLibrary.from_name(module) for module in installed_modules()}
