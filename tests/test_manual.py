@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from builder import Builder
-from doc_examples import ROOT, run_page
+from doc_examples import ROOT, other_blocks, run_page
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -30,6 +30,12 @@ def test_every_link_leads_somewhere(page):
     for target, anchor in links(page):
         assert target.exists(), target
         assert not anchor or anchor in anchors(target), f"{target}#{anchor}"
+
+
+def test_every_block_is_run():
+    """These three have tests of their own."""
+    left = [(page.name, language) for page in PAGES[1:] for language, _ in other_blocks(f"docs/{page.name}")]
+    assert left == [("layers.md", "toml"), ("python.md", "toml"), ("view.md", "text")]
 
 
 def test_the_readme_lists_every_page():

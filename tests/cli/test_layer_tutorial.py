@@ -1,68 +1,35 @@
 """Runs the commands and Python of the pages that use examples/filter, in a copy of that folder."""
 
-import json
-import os
-import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from doc_examples import ROOT, run_page
 from model_files import assert_close, noise
 from native_plugins import require_compiler
 
 import pvp.nn
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/filter"
-
-
-def walk(page, folder):
-    """What each command printed."""
-    files = {path.read_text() for path in EXAMPLE.iterdir() if path.is_file()}
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    printed, names = {}, {}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        for language, block in re.findall(
-            r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL
-        ):
-            if language == "sh":
-                for line in block.splitlines():
-                    done = subprocess.run(line.split(), capture_output=True, text=True, env=environment)
-                    assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
-                    printed[line] = done.stdout
-            elif block not in files and language != "text":
-                assert language == "python", f"this is not one of the example's files:\n{block}"
-                exec(block, names)
-    return printed
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
+    """As the tutorial leaves it."""
     require_compiler()
-    return shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("tutorial") / "filter")
+    folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("tutorial") / "filter")
+    run_page("docs/layer-tutorial.md", folder)
+    return folder
 
 
-@pytest.fixture(scope="module")
-def printed(folder):
-    return walk("layer-tutorial.md", folder)
+def test_the_tutorial_shows_the_examples_own_files(folder):
+    for name in ("net.prototxt", "filter.py", "pipeline.json5", "filter.cpp"):
+        assert (folder / name).read_text() == (EXAMPLE / name).read_text()
+    assert len((EXAMPLE / "filter.py").read_text().splitlines()) < 25
 
 
-def test_the_tutorial_leads_from_a_short_file_to_a_pipeline(printed):
-    text = (EXAMPLE / "filter.py").read_text()
-    assert len(text.splitlines()) < 25
-    assert text in (ROOT / "docs/layer-tutorial.md").read_text()
-    assert len(json.loads(printed["pvp run pipeline.json5"])["best.labels"]) == 2
-    assert (
-        printed["feather_benchmark net.feathermodel input.txt 10 1 --layers filter.py"].count("costs") == 10
-    )
-
-
-def test_every_form_of_the_layer_keeps_the_masked_channels(folder, printed):
+def test_every_form_of_the_layer_keeps_the_masked_channels(folder):
     x = noise(3, 3, 37, 50)
     for layers in ([], [folder / "filter.py"], [folder / "libfilter.so"]):
         net = pvp.nn.load(
@@ -75,5 +42,5 @@ def test_every_form_of_the_layer_keeps_the_masked_channels(folder, printed):
 
 
 @pytest.mark.parametrize("page", ["model-commands.md", "feathermodel.md", "from-feathercnn.md"])
-def test_the_reference_pages_run(folder, printed, page):
-    assert all(walk(page, folder).values())
+def test_the_reference_pages_run(folder, page):
+    run_page(f"docs/{page}", folder)

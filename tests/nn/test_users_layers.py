@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import onnx
 import pytest
+from doc_examples import install_package, run_page
 from model_files import assert_close, caffe_input, caffe_layer, noise, write_caffe, write_ncnn
 
 import pvp.nn
@@ -50,9 +51,12 @@ def test_the_manuals_layers_run(tmp_path, method):
     assert_close(pvp.nn.load(*files, layers=str(source)).run(X[0])["y"], X[0] * noise(3, 1, 1) + 0.5)
 
 
-def test_the_manuals_models_run(data, monkeypatch):
-    monkeypatch.chdir(data / "models/caffe/mtcnn_det1")
-    exec(examples("models.md"), names := {})
+def test_the_manuals_models_run(tmp_path):
+    conv = caffe_layer("Convolution", "convolution_param { num_output: 2 kernel_size: 11 stride: 2 }", "data")
+    text = caffe_input("data", (1, 3, 12, 12)) + conv + caffe_layer("Softmax", "", "y", "prob1")
+    for file in write_caffe(tmp_path, text, {"y": [noise(2, 3, 11, 11), noise(2)]}):
+        file.rename(file.with_stem("det1"))
+    names = run_page("docs/models.md", tmp_path)
     assert names["faces"].shape == (1, 2, 44, 44)
 
 
@@ -158,11 +162,9 @@ def test_a_built_in_is_replaced_for_one_net(tmp_path, negate):
         load(tmp_path, caffe_layer("ReLU"), negate, mine())
 
 
-def test_an_installed_package_adds_layers_and_replaces_none(tmp_path, negate):
-    package = tmp_path / "negate-1.0.dist-info"
-    package.mkdir()
-    (package / "METADATA").write_text("Name: negate\nVersion: 1.0\n")
-    (package / "entry_points.txt").write_text("[pvp.layers]\nnegate = negate\n")
+def test_an_installed_package_adds_layers_and_replaces_none(tmp_path, monkeypatch):
+    install_package("docs/layers.md", tmp_path, NEGATE)
+    monkeypatch.syspath_prepend(tmp_path)
     net = load(tmp_path, caffe_layer("Mine", tops="a") + caffe_layer("ReLU", "", "a"))
     assert_close(net.run(X)["y"], np.maximum(-X, 0))
 

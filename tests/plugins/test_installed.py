@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from doc_examples import install_package
 from pipelines import call, source
 
 import pvp
@@ -55,8 +56,9 @@ def load(func):
     return pvp.load({"nodes": [source("n", "int", 4), call("f", func)], "edges": ["n -> f"]})
 
 
-def test_an_installed_node_is_found_by_its_bare_name(install):
-    install("offered_nodes")
+def test_an_installed_node_is_found_by_its_bare_name(tmp_path, monkeypatch):
+    install_package("docs/python.md", tmp_path, NODES)
+    monkeypatch.syspath_prepend(tmp_path)
     with load("triple").run() as run:
         assert [result["f.int"] for result in run] == [12]
     with pytest.raises(pvp.PvpError, match='Did you mean "triple"'):
