@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from model_files import caffe_input, caffe_layer, noise, tagged, write_caffe, write_ncnn
+from onnx_models import model_of
 
 import pvp.nn
 from pvp.nn import InputError, ModelError
@@ -88,15 +89,25 @@ def test_models_come_from_the_hub(folder, monkeypatch):
     np.testing.assert_allclose(net.run(np.eye(3))["y"], noise(2, 3).T)
 
 
-def test_external_data_comes_from_the_hub_too(tmp_path, monkeypatch):
-    model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> g (float[3] x) => (y) {y = Add(x, w)}'
-    )
-    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(3), "w"))
+@pytest.mark.parametrize("place", ["graph", "constant", "branch", "function"])
+def test_external_data_comes_from_the_hub_too(tmp_path, monkeypatch, place):
+    weight, constant = "float[3] w = {1, 2, 3}", "w = Constant<value = float[3] {1, 2, 3}>()"
+    bodies = {
+        "graph": f"<{weight}> {{y = Add(x, w)}}",
+        "constant": f"{{{constant} y = Add(x, w)}}",
+        "branch": f"""<bool c = {{1}}> {{y = If<
+            then_branch = t () => (a) <{weight}> {{a = Add(x, w)}}, else_branch = e () => (b) {{b = Neg(x)}}
+        >(c)}}""",
+        "function": f"""{{y = local.F(x)}}
+            <domain: "local", opset_import: ["": 17]> F (a) => (b) {{{constant} b = Add(a, w)}}""",
+    }
+    model = model_of(f"g (float[3] x) => (y) {bodies[place]}")
+    for tensor in onnx.external_data_helper._get_all_tensors(model):
+        if tensor.float_data:  # Only raw bytes are moved out.
+            tensor.CopyFrom(onnx.numpy_helper.from_array(noise(3), tensor.name))
     (tmp_path / "hub").mkdir()
-    onnx.save(
-        model, tmp_path / "hub/net.onnx", save_as_external_data=True, location="weights", size_threshold=0
-    )
+    moved = {"location": "weights", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, tmp_path / "hub/net.onnx", save_as_external_data=True, **moved)
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda _, name, revision: shutil.copy(tmp_path / name, tmp_path)
     )

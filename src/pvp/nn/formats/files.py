@@ -96,10 +96,10 @@ def _downloaded(address: str) -> Path:
 
 def external_data(model: Path) -> set[str]:
     """The files in an ONNX model's folder that hold its weights. Its reader refuses any others."""
-    from pvp.nn.formats.onnx.file import parse
+    from pvp.nn.formats.onnx.file import parse, stored_tensors
 
     try:
-        tensors = parse(model).graph.initializer
+        tensors = stored_tensors(parse(model))
     except ModelError:
         return set()  # Its reader says what is wrong.
     names = {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}

@@ -5,6 +5,7 @@ external data that lies in the model's own file, and `tensors` reads it from the
 """
 
 import mmap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -37,6 +38,20 @@ def parse(path: Path) -> pb.ModelProto:
     if not model.graph.output:
         raise ModelError("it is not an ONNX model, or it is truncated: it has no graph with outputs")
     return model
+
+
+def stored_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
+    """Those in attributes, branches, loops and functions too."""
+    yield from model.graph.initializer
+    yield from _tensors_in(model.graph.node)
+    for function in model.functions:
+        yield from _tensors_in(function.node)
+
+
+def _tensors_in(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+        yield from _tensors_in(attribute.g.node)
 
 
 def _merge_graph(graph: pb.GraphProto, data: mmap.mmap, within: Field, path: Path) -> None:
