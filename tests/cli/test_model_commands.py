@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from model_files import assert_close, caffe_input, caffe_layer, noise, write_caffe
+from onnx_models import model_of, saved
 
 import pvp.nn
 from pvp import cli
@@ -82,6 +83,14 @@ def test_verify_fails_on_a_given_input_that_overflows(command):
     assert not json.loads(command("verify", *FILES, "--input", "x=x.npy", "--json")[1])["passed"]
 
 
+@pytest.mark.parametrize("name", ["", "x="])
+def test_an_inputs_path_may_have_an_equals_sign(command, tmp_path, name):
+    (tmp_path / "epoch=3").mkdir()
+    np.save("epoch=3/x.npy", noise(1, 3, 5, 5))
+    status, out, _ = command("verify", *FILES, "--input", f"{name}epoch=3/x.npy")
+    assert status == 0 and "float32[1, 3, 5, 5]" in out
+
+
 def test_convert_writes_onnx_and_never_spoils_a_file(command, tmp_path):
     x = noise(2, 3, 5, 9)
     assert "Input x: [batch, 3, height, width]" in command("convert", *FILES, "-o", "out/net.onnx")[1]
@@ -100,6 +109,8 @@ def test_convert_writes_onnx_and_never_spoils_a_file(command, tmp_path):
     [
         (["show", *FILES[::-1]], "swapped"),
         (["show", "nothing.onnx"], "No such file"),
+        (["show", "~models/net.onnx"], "No such file"),
+        (["verify", *FILES, "--input", "~inputs/x.npy"], "No such file"),
         (["show", *FILES, "--precision", "fp31"], 'Did you mean "fp32"'),
         (["show", *FILES, "--outputs", "yy"], 'Did you mean "y"'),
         (["show", *FILES, "--shape", "z=1,3,8,8"], 'no input "z"'),
@@ -166,3 +177,11 @@ def test_feather_benchmark_refuses_a_wrong_input(command, tmp_path, text, messag
     status, out, error = command("net.feathermodel", "in.txt", "2", "1", main=feather_benchmark.main)
     assert (status, out) == (2, "")
     assert message in error
+
+
+@pytest.mark.parametrize("text", ["1 300", "1 nan"])
+def test_feather_benchmark_refuses_numbers_that_the_input_cannot_hold(command, tmp_path, text):
+    saved(model_of("g (uint8[1, 2] x) => (y) {y = Cast<to = 1>(x)}"), tmp_path)
+    (tmp_path / "in.txt").write_text(text)
+    status, out, error = command("net.onnx", "in.txt", "1", "1", main=feather_benchmark.main)
+    assert (status, out) == (2, "") and "does not fit" in error

@@ -46,10 +46,13 @@ def feather_benchmark(
     shapes = input_shapes(net)
     size = max(map(math.prod, shapes.values()), default=0)
     values = _read_values(text, size)
-    feeds = {
-        name: np.array(values[: math.prod(shape)], net.inputs[name].dtype).reshape(shape)
-        for name, shape in shapes.items()
-    }
+    try:
+        feeds = {
+            name: np.array(values[: math.prod(shape)], net.inputs[name].dtype).reshape(shape)
+            for name, shape in shapes.items()
+        }
+    except (OverflowError, ValueError) as error:
+        raise PvpError(f"{text} has a number that does not fit the model's input: {error}.") from None
     net.run(feeds)  # Compiling is part of loading.
     print("++++++Start Loader++++++\nFinished loading from file", file=stdout)
     for name, shape in shapes.items():

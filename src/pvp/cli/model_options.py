@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -92,7 +91,7 @@ def _by_input[Item](
     """Values by input name, or a lone one without a name."""
     values = {}
     for text in texts or ():
-        name, _, value = text.rpartition("=")
+        name, value = _named(text)
         try:
             if name in values or (not name and len(texts or ()) > 1):
                 raise ValueError("Name each input once, as INPUT=...")
@@ -100,6 +99,14 @@ def _by_input[Item](
         except ValueError as error:
             raise PvpError(f"{option} {text}: {error}") from None
     return values.get("", values)
+
+
+def _named(text: str) -> tuple[str, str]:
+    """It is cut at the last "=", unless that is part of a file's path."""
+    from pvp.nn.formats.files import as_path
+
+    cuts = [("", text), *((text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "=")]
+    return next((cut for cut in cuts if as_path(cut[1]).is_file()), cuts[-1])
 
 
 def _shape(text: str) -> Shape:
@@ -112,8 +119,10 @@ def _shape(text: str) -> Shape:
 def _array(path: str) -> Array:
     import numpy as np
 
+    from pvp.nn.formats.files import as_path
+
     try:
-        return np.array(np.lib.format.open_memmap(Path(path).expanduser(), "r"))
+        return np.array(np.lib.format.open_memmap(as_path(path), "r"))
     except OSError as error:
         raise ValueError(f"It cannot be read: {error.strerror}.") from None
     except ValueError, EOFError:

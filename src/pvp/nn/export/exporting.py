@@ -15,7 +15,7 @@ from pvp.nn.export.bundle import Bundle, NeedsPython
 from pvp.nn.export.library import Library
 from pvp.nn.export.machines import Machine, machine_for
 from pvp.nn.export.sources import c_sources
-from pvp.nn.formats.files import Location
+from pvp.nn.formats.files import Location, as_path
 from pvp.nn.kernels.elements import BF16
 from pvp.nn.model import LayerCall, Shapes
 from pvp.nn.native_layers import NativeLayer
@@ -72,7 +72,7 @@ def export_net(
         raise _refusal(net, {step.labels[0].layer: _reason(step) for step in error.steps}) from None
     if stage.waiting:
         raise _refusal(net, {stage.waiting[0].layer.layer_name: "its shapes depend on the data"})
-    return write_bundle(bundle, machine, Path(folder).expanduser(), prefix, overwrite=overwrite)
+    return write_bundle(bundle, machine, as_path(folder), prefix, overwrite=overwrite)
 
 
 def write_bundle(

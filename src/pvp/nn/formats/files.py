@@ -31,10 +31,15 @@ _IMPOSTORS = {
 }
 
 
+def as_path(location: Location) -> Path:
+    """A leading ~ is expanded. One that names no user stays, as in a shell."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111  Path's own would raise.
+
+
 def located(location: Location) -> Path:
     """A readable file that is not one of the things that often stand in for a model."""
     name = os.fspath(location)
-    path = _downloaded(name) if name.startswith("hf://") else Path(name).expanduser()
+    path = _downloaded(name) if name.startswith("hf://") else as_path(name)
     head = _head(path)
     if not head:
         raise ModelError(f"{path} is empty")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pvp.errors import suggestion
 from pvp.nn.conversion import source_files, write_model
 from pvp.nn.errors import InputError, ModelError
-from pvp.nn.formats.files import Location
+from pvp.nn.formats.files import Location, as_path
 from pvp.nn.inspection.samples import Inputs, given_inputs
 from pvp.nn.loading import Layers, read_model
 from pvp.nn.net import Net, Reference
@@ -49,7 +49,7 @@ def quantize(
     from pvp.nn.quantization.network import Network, layers_of
     from pvp.nn.quantization.quantizer import Quantizer
 
-    target = Path(to).expanduser()
+    target = as_path(to)
     if target.suffix.lower() != ".onnx":
         raise ModelError(f"{target} must end in .onnx, which is the format of a quantised model")
     if max_error is not None and not max_error > 0:
