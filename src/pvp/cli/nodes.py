@@ -26,7 +26,7 @@ def nodes(
     if name is None:
         lines = list(_rows(BUILT_IN))
         for module, library in _installed().items():
-            lines += [f"\nFrom {module}:", *_rows(library, hidden_by=BUILT_IN)]
+            lines += [f"\nFrom {module}:", *_rows(library, hidden_by=set(BUILT_IN.names()))]
         lines.append("\n`pvp nodes NAME` shows a node's ports and parameters.")
     elif name in BUILT_IN:
         lines = list(_details(BUILT_IN, name))
