@@ -109,8 +109,12 @@ def _named(text: str) -> tuple[str, str]:
     return next((cut for cut in cuts if as_path(cut[1]).is_file()), cuts[-1])
 
 
+def split_numbers(text: str) -> list[str]:
+    return re.split(r"\s*[xX×,]\s*|\s+", text.strip("[]() "))
+
+
 def _shape(text: str) -> Shape:
-    sizes = re.split(r"\s*[xX×,]\s*|\s+", text.strip("[]() "))
+    sizes = split_numbers(text)
     if not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", size) for size in sizes):
         raise ValueError("Write sizes above 0, as in 1x3x224x224 or data=1,3,224,224.")
     return tuple(map(int, sizes))

@@ -1,6 +1,5 @@
 """`pvp model quantize`."""
 
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -83,7 +82,7 @@ def _numbers[Number: (int, float)](
     option: str, text: str, kind: Callable[[str], Number], count: int
 ) -> list[Number]:
     try:
-        numbers = list(map(kind, re.split(r"\s*[xX×,]\s*|\s+", text.strip("[]() "))))
+        numbers = list(map(kind, options.split_numbers(text)))
     except ValueError:
         numbers = []
     if len(numbers) not in (1, count):

@@ -19,9 +19,7 @@ MOST_TILES = 64
 LARGEST_SIDE = 16384  # Browsers decode nothing much larger.
 _MOST_LABELS, _MOST_LINES, _LARGEST_CELL = 12, 40, 256
 _NOT_FINITE = (255, 0, 255, 255)
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 200
-_BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = 12
+_BRIEF = reprlib.Repr(maxstring=200, maxother=200, maxlist=12, maxtuple=12, maxdict=12)
 
 
 @dataclass(frozen=True)

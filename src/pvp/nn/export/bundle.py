@@ -47,9 +47,8 @@ class Bundle:
         self._linked: dict[Kernel, Linked] = {}
         self._numbers: dict[str, int] = {}  # Of kernels, by their IR.
         schedules: dict[int, Schedule] = {}
-        plans = [
-            backend.plan(graph, threads) for threads in thread_counts
-        ]  # Alive together, they share weights.
+        # Alive together, they share weights.
+        plans = [backend.plan(graph, threads) for threads in thread_counts]
         for plan in plans:
             schedule = self._add(plan)
             schedules.setdefault(schedule.threads, schedule)

@@ -4,7 +4,6 @@ A model's memory is one mapping: its own words, its team, its outputs, its nativ
 the memory of a run.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from enum import IntEnum
@@ -73,7 +72,7 @@ class Library:
         machine = machine._replace(target=replace(machine.target, dots=dots))
         self.machine, self._bundle, self._prefix = machine, bundle, prefix
         sizes = [CACHE_LINE, driver.team_bytes(bundle.schedules[-1].threads)]
-        sizes += [math.prod(x.shape) * x.dtype.itemsize for x in bundle.outputs.values()]
+        sizes += [x.size * x.dtype.itemsize for x in bundle.outputs.values()]
         self._team, *self._outputs, self._layers, self._run = accumulate(
             map(whole_lines, [*sizes, bundle.layer_bytes])
         )

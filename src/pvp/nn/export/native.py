@@ -1,7 +1,6 @@
 """Native layers in an exported model: each of their steps is a kernel that calls the linked code."""
 
 import ctypes
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -184,7 +183,7 @@ class LayerStep(Kernel):
 
 
 def _bytes(type: TensorType) -> int:
-    return math.prod(type.shape) * type.dtype.itemsize
+    return type.size * type.dtype.itemsize
 
 
 def _clear(code: Code, memory: Pointer, size: int) -> None:

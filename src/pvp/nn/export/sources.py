@@ -3,7 +3,6 @@
 Names come from the model, so they appear only as escaped string literals.
 """
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from string import Template
@@ -237,7 +236,7 @@ def c_sources(bundle: Bundle, machine: Machine, prefix: str) -> dict[str, str]:
 
 
 def _description(name: str, type: TensorType) -> str:
-    count, shape = math.prod(type.shape), ", ".join(map(str, type.shape or [0]))
+    count, shape = type.size, ", ".join(map(str, type.shape or [0]))
     sizes = f"{count}, {count * type.dtype.itemsize}, {len(type.shape)}"
     return f'    {{{_literal(name)}, "{type.dtype}", {sizes}, {{{shape}}}}},'
 

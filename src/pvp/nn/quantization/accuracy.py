@@ -40,23 +40,22 @@ class _Totals:
         return Accuracy(error, math.sqrt(squared), float(np.mean(self.same_top)) if self.same_top else None)
 
 
-def measure(net: Net, exact: Net, samples: Iterable[Sample]) -> dict[str, Accuracy]:
+def _compared(net: Net, exact: Net, samples: Iterable[Sample]) -> dict[str, _Totals]:
     totals = {name: _Totals() for name in exact.outputs}
     for sample in samples:
         actual = net.run(sample)
         for name, expected in exact.run(sample).items():
             totals[name].add(actual[name], expected)
-    return {name: total.accuracy() for name, total in totals.items()}
+    return totals
+
+
+def measure(net: Net, exact: Net, samples: Iterable[Sample]) -> dict[str, Accuracy]:
+    return {name: total.accuracy() for name, total in _compared(net, exact, samples).items()}
 
 
 def shares(net: Net, exact: Net, samples: Iterable[Sample]) -> list[float]:
     """Each sample's error, as a share of the largest value that any gives in the same output."""
-    largest = []
-    for sample in samples:
-        actual, totals = net.run(sample), {name: _Totals() for name in exact.outputs}
-        for name, expected in exact.run(sample).items():
-            totals[name].add(actual[name], expected)
-        largest.append([total.largest for total in totals.values()])
+    largest = [[total.largest for total in _compared(net, exact, [sample]).values()] for sample in samples]
     gaps, sizes = np.moveaxis(np.array(largest), 2, 0)
     return list((gaps / np.maximum(sizes.max(0), 1e-30)).max(1))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,7 @@ def _net_inputs(net: Message) -> dict[str, Declared]:
     names, sizes = repeated(net, "input"), repeated(net, "input_dim")
     if sizes and len(sizes) != 4 * len(names):
         raise ModelError(f"each input needs four input_dim, but {len(names)} have {len(sizes)}")
-    fours: list[Declared] = [tuple(sizes[i : i + 4]) for i in range(0, len(sizes), 4)]
+    fours: list[Declared] = list(batched(sizes, 4, strict=True))
     return _paired(names, _dims(net, "input_shape") or fours)
 
 

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydantic
 
 from pvp.nn.errors import ModelError
 from pvp.nn.formats import caffe
@@ -71,7 +71,7 @@ def _appendix(record: Record) -> Appendix | None:
         fields = json.loads(record["appendix"])
         if not fields["version"] > schema.APPENDIX_VERSION:
             return Appendix.model_validate(fields)
-    except ValueError, TypeError, KeyError, RecursionError, pydantic.ValidationError:
+    except ValueError, TypeError, KeyError, RecursionError:
         raise ModelError("its appended parameters are damaged") from None
     raise ModelError("a later version of pvp wrote it")
 
@@ -80,7 +80,7 @@ def _inputs(table: Record) -> Inputs:
     names, sizes = table.get("name", []), _plain(table.get("dim", []))
     if len(sizes) != 4 * len(names):
         raise ModelError(f"each input needs four sizes, but {len(names)} have {len(sizes)}")
-    return {name: tuple(sizes[4 * i : 4 * i + 4]) for i, name in enumerate(names)}
+    return dict(zip(names, batched(sizes, 4, strict=True)))
 
 
 def _named_as_read(inputs: Inputs, layers: list[CaffeLayer]) -> Inputs:

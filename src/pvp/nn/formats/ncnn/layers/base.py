@@ -57,6 +57,11 @@ def first_given(*choices: int | None) -> int:
     return next(choice for choice in choices if choice is not None)
 
 
+def stated_pads(left: int, top: int | None, right: int | None, bottom: int | None) -> list[tuple[int, int]]:
+    top = first_given(top, left)
+    return [(top, first_given(bottom, top)), (left, first_given(right, left))]
+
+
 def same_pads(size: int, extent: int, stride: int, *, odd_first: bool) -> tuple[int, int]:
     total = max(extent + (size - 1) // stride * stride - size, 0)
     return halves(total, odd_first=odd_first)

@@ -8,7 +8,15 @@ from pydantic import PositiveInt
 
 from pvp.nn.builder import Builder
 from pvp.nn.formats import recipes
-from pvp.nn.formats.ncnn.layers.base import UNSET, batched, first_given, halves, ncnn_layer, same_pads
+from pvp.nn.formats.ncnn.layers.base import (
+    UNSET,
+    batched,
+    first_given,
+    halves,
+    ncnn_layer,
+    same_pads,
+    stated_pads,
+)
 from pvp.nn.formats.ncnn.weights import WeightFile
 from pvp.nn.formats.recipes import check
 from pvp.nn.graph import Value
@@ -118,11 +126,7 @@ class Windowed(Product):
         self.strides = self.stride_h or self.stride_w, self.stride_w
         self.dilations = self.dilation_h or self.dilation_w, self.dilation_w
         self.extents = [(size - 1) * step + 1 for size, step in zip(self.kernel, self.dilations)]
-        top = first_given(self.pad_top, self.pad_left)
-        self.pads = [
-            (top, first_given(self.pad_bottom, top)),
-            (self.pad_left, first_given(self.pad_right, self.pad_left)),
-        ]
+        self.pads = stated_pads(self.pad_left, self.pad_top, self.pad_right, self.pad_bottom)
         check(self.num_output % self.group == 0, f"its outputs do not split into {self.group} groups")
         scales = self.num_output
         if self.layer_type.endswith("DepthWise"):

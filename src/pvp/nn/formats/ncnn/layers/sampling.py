@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from pvp.nn.builder import Builder
-from pvp.nn.formats.ncnn.layers.base import UNSET, batched, first_given, ncnn_layer, same_pads
+from pvp.nn.formats.ncnn.layers.base import UNSET, batched, first_given, ncnn_layer, same_pads, stated_pads
 from pvp.nn.graph import Value
 from pvp.nn.layer import Id, Layer
 from pvp.nn.ops.base import require
@@ -44,11 +44,7 @@ class Pooling(Layer):
             (self.kernel_h or self.kernel_w, self.kernel_w),
             (self.stride_h or self.stride_w, self.stride_w),
         )
-        top = first_given(self.pad_top, self.pad_left)
-        pads = [
-            (top, first_given(self.pad_bottom, top)),
-            (self.pad_left, first_given(self.pad_right, self.pad_left)),
-        ]
+        pads = stated_pads(self.pad_left, self.pad_top, self.pad_right, self.pad_bottom)
         axes = list(zip(x.shape[2:], kernel, strides))
         if self.pad_mode in (_SAME, _SAME_ODD_FIRST):
             pads = [same_pads(*axis, odd_first=self.pad_mode == _SAME_ODD_FIRST) for axis in axes]
