@@ -25,8 +25,17 @@ class Detections:
 
     def __init__(self, xyxy: ArrayLike = (), **columns: ArrayLike | None) -> None:
         given = {"xyxy": xyxy, **columns}
-        arrays = {name: _column(name, cells) for name, cells in given.items() if cells is not None}
-        if arrays["xyxy"].size == 0:
+        self._take({name: _column(name, cells) for name, cells in given.items() if cells is not None})
+
+    @classmethod
+    def _holding(cls, arrays: dict[str, NDArray[Any]]) -> Detections:
+        """Without a copy, for arrays of the right types that nothing else can change."""
+        made = cls.__new__(cls)
+        made._take(arrays)
+        return made
+
+    def _take(self, arrays: dict[str, NDArray[Any]]) -> None:
+        if "xyxy" not in arrays or arrays["xyxy"].size == 0:
             arrays["xyxy"] = np.empty((0, 4), np.float32)
         shape = arrays["xyxy"].shape
         if shape[1:] != (4,):
@@ -36,7 +45,7 @@ class Detections:
                 raise ValueError(
                     f'Column "{name}" has the shape {array.shape}, but there are {shape[0]} boxes.'
                 )
-            array.flags.writeable = False
+            array.setflags(False)
         self._columns = arrays
 
     @staticmethod
@@ -47,7 +56,7 @@ class Detections:
             return parts[0]
         if len({part.track_id is None for part in parts}) > 1:
             raise ValueError("Only some of the detections have a track_id. Join them first, and track after.")
-        names = dict.fromkeys(name for part in parts for name in part.columns)
+        names = dict.fromkeys(name for part in parts for name in part._columns)
         return Detections(**{name: _joined(name, parts) for name in names})
 
     @property
@@ -81,8 +90,10 @@ class Detections:
 
     def replace(self, **columns: ArrayLike | None) -> Detections:
         """A copy with these columns added or changed. None removes one."""
-        merged: dict[str, Any] = {**self._columns, **columns}
-        return Detections(**merged)
+        arrays = self._columns | {name: _column(name, x) for name, x in columns.items() if x is not None}
+        return Detections._holding(
+            {name: x for name, x in arrays.items() if columns.get(name, x) is not None}
+        )
 
     def rows(self) -> list[dict[str, Any]]:
         """One dict of plain Python values for each detection, as results show them."""
@@ -90,7 +101,7 @@ class Detections:
         return [dict(zip(self._columns, row)) for row in cells]
 
     def __len__(self) -> int:
-        return len(self.xyxy)
+        return len(self._columns["xyxy"])
 
     @overload
     def __getitem__(self, key: str) -> NDArray[Any]: ...
@@ -103,7 +114,7 @@ class Detections:
                 raise KeyError(f'The detections have no column "{key}", only {", ".join(self._columns)}.')
             return self._columns[key]
         rows = np.atleast_1d(np.arange(len(self))[key])
-        return Detections(**{name: column[rows] for name, column in self._columns.items()})
+        return Detections._holding({name: column[rows] for name, column in self._columns.items()})
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -130,11 +141,13 @@ def _objects(cells: Iterable[Any]) -> NDArray[Any]:
 
 
 def _joined(name: str, parts: Sequence[Detections]) -> NDArray[Any]:
-    like = next(part[name] for part in parts if name in part.columns)
-    filler = np.array({"f": np.nan, "U": ""}.get(like.dtype.kind))
-    if filler.dtype != object:
-        filler = np.full(like.shape[1:], filler, like.dtype)
-    columns = [part.columns.get(name, np.broadcast_to(filler, (len(part), *filler.shape))) for part in parts]
+    like = next(part._columns[name] for part in parts if name in part._columns)
+    columns = [part._columns[name] if name in part._columns else _blank(like, len(part)) for part in parts]
     if len({column.shape[1:] for column in columns}) > 1:
         return _objects(cell for column in columns for cell in column.tolist())
     return np.concatenate(columns)
+
+
+def _blank(like: NDArray[Any], rows: int) -> NDArray[Any]:
+    filler = {"f": np.nan, "U": ""}.get(like.dtype.kind)
+    return np.full(rows, None) if filler is None else np.full((rows, *like.shape[1:]), filler, like.dtype)

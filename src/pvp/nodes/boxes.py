@@ -157,7 +157,7 @@ def attach(
     """
     if len(values) != len(detections):
         raise pvp.PvpError(f"There are {len(detections)} detections, but {len(values)} values to attach.")
-    cells: Any = [None if value is pvp.SKIP else _picked(value, pick or ()) for value in values]
+    cells: Any = [None if value is pvp.SKIP else _picked(value, pick) if pick else value for value in values]
     if len(set(map(type, cells))) > 1 and any(isinstance(cell, str) for cell in cells):
         cells = np.fromiter(cells, object)  # NumPy would turn the numbers among them into text.
     return detections.replace(**{column: cells})

@@ -1,5 +1,6 @@
 """Operations on images."""
 
+from itertools import accumulate, pairwise
 from typing import Annotated, Literal
 
 import cv2
@@ -144,12 +145,15 @@ def contours(image: pvp.Image, *, min_area: float = 0) -> pvp.Detections:
     marked = gray if gray.dtype == np.uint8 else (gray != 0).view(np.uint8)
     outlines, _ = cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     areas = np.array([cv2.contourArea(outline) for outline in outlines])
-    order = [at for at in np.argsort(-areas, kind="stable").tolist() if areas[at] >= min_area]
-    rects = [cv2.boundingRect(outlines[at]) for at in order]
+    order = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas >= min_area)]
+    kept = [outlines[at] for at in order.tolist()]
+    points = np.concatenate([np.empty((0, 1, 2), np.int32), *kept])[:, 0]
+    cuts, listed = list(accumulate(map(len, kept), initial=0)), points.tolist()
+    low, high = (bound.reduceat(points, cuts[:-1]) for bound in (np.minimum, np.maximum))
     return pvp.Detections(
-        [(x, y, x + width, y + height) for x, y, width, height in rects],
+        np.hstack([low, high + 1]),
         area=areas[order],
-        contour=np.fromiter((outlines[at][:, 0].tolist() for at in order), object),
+        contour=np.fromiter((listed[start:stop] for start, stop in pairwise(cuts)), object),
     )
 
 

@@ -63,7 +63,7 @@ def _best_class(maps: pvp.Tensor, placement: Placement) -> pvp.Image:
         best = _on_source(maps[first].astype(np.float32), placement)
         for label in others:
             scores = _on_source(maps[label].astype(np.float32), placement)
-            np.copyto(mask, label, where=scores > best)
+            np.maximum(mask, (scores > best) * mask.dtype.type(label), out=mask)  # The labels rise.
             np.maximum(best, scores, out=best)
     return _without_unseen(mask, placement)
 
