@@ -42,7 +42,8 @@ Row = list[Any]
 Runner = Callable[[Sequence[Row]], None]
 _CHANGEABLE = ("json", "any", "list")
 _NEEDS_NO_SEAL = frozenset({*SCALARS.values(), dict})
-_SHORT_CALL = 12e-6  # Seconds of CPU.
+_SHORT_CALL = 14e-6  # Seconds of CPU.
+_TURNS_GRANTED, _TRY_AGAIN_AFTER = 4, 64  # Parcels.
 _LONGEST_TURN = 2e-3  # A call that turns out to be long holds up no other.
 _turn = threading.Lock()
 
@@ -91,19 +92,24 @@ def compile_chain(
 
 
 def _taking_turns(run: Runner, calls: int) -> Runner:
-    """Parcels of very short calls run one at a time: passing the GIL around costs more than they do."""
-    short = False
+    """Parcels of very short calls run one at a time: passing the GIL around costs more than they do.
+
+    That cost also makes short calls look long, so those that might be short are tried in turns now and then.
+    """
+    turns = 0  # How many more parcels take turns, or else minus how many have not.
 
     def run_in_turn(rows: Sequence[Row]) -> None:
-        nonlocal short
+        nonlocal turns
         if len(rows) == 1:
             return run(rows)
-        has_turn = short and _turn.acquire(timeout=_LONGEST_TURN)
+        has_turn = turns > 0 and _turn.acquire(timeout=_LONGEST_TURN)
         start = thread_time()
         try:
             return run(rows)
         finally:
-            short = thread_time() - start < _SHORT_CALL * calls * len(rows)
+            length = (thread_time() - start) / (_SHORT_CALL * calls * len(rows))
+            might_be_short = length < 3 and turns < -_TRY_AGAIN_AFTER
+            turns = _TURNS_GRANTED if length < 1 or might_be_short else turns - 1
             if has_turn:
                 _turn.release()
 
