@@ -10,6 +10,11 @@ STAND_INS: dict[str, Path] = {}
 """On a worker of a cluster: its copies of the driver's files, by their `plain` paths there."""
 
 
+def as_path(location: str | os.PathLike[str]) -> Path:
+    """A leading ~ is expanded. One that names no user stays, as in a shell."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111  Path's own would raise.
+
+
 def plain(path: Path) -> str:
     """Absolute and without "..", but with links left alone, so that it is the same on any machine."""
     return os.path.abspath(path)  # noqa: PTH100

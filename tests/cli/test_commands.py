@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from doc_examples import ROOT
@@ -95,6 +96,17 @@ def test_nodes_lists_and_explains_the_built_ins():
     assert '"stretch" | "letterbox" | "pad" | "center_crop"' in pvp("nodes", "classify").stdout
     wrong = pvp("nodes", "cany")
     assert wrong.returncode == 2 and 'Did you mean "canny"?' in wrong.stderr
+
+
+def test_nodes_explains_those_of_a_file():
+    Path("own.py").write_text("def scale(x: int, *, by: float = 2.5) -> float: ...")
+    shown = pvp("nodes", "own.py").stdout
+    assert shown.startswith("scale (") and "float = 2.5" in shown
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    wrong = pvp("check", "~nobody-here/c.json")
+    assert wrong.returncode == 2 and '"~nobody-here/c.json" does not exist' in wrong.stderr
 
 
 def test_ctrl_c_closes_the_nodes():

@@ -103,7 +103,7 @@ def _by_input[Item](
 
 def _named(text: str) -> tuple[str, str]:
     """It is cut at the last "=", unless that is part of a file's path."""
-    from pvp.nn.formats.files import as_path
+    from pvp.paths import as_path
 
     cuts = [("", text), *((text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "=")]
     return next((cut for cut in cuts if as_path(cut[1]).is_file()), cuts[-1])
@@ -123,7 +123,7 @@ def _shape(text: str) -> Shape:
 def _array(path: str) -> Array:
     import numpy as np
 
-    from pvp.nn.formats.files import as_path
+    from pvp.paths import as_path
 
     try:
         return np.array(np.lib.format.open_memmap(as_path(path), "r"))

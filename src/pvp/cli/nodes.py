@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 
 
 def nodes(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The node to show.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="The node to show, or a library to list.")
+    ] = None,
 ) -> None:
-    """List the built-in and installed nodes, or show one's ports and parameters."""
+    """List the built-in and installed nodes, or show the ports and parameters of one, or of a library's."""
     from pvp.nodes import BUILT_IN
+    from pvp.paths import as_path, existing
+    from pvp.pipeline.libraries import load_file
 
     stdout = reserve_stdout()
     if name is None:
@@ -28,6 +32,9 @@ def nodes(
         for module, library in _installed().items():
             lines += [f"\nFrom {module}:", *_rows(library, hidden_by=set(BUILT_IN.names()))]
         lines.append("\n`pvp nodes NAME` shows a node's ports and parameters.")
+    elif name.endswith((".py", ".so")):
+        library = load_file(existing(as_path(name)).absolute())
+        lines = ["\n".join(_details(library, each)) + "\n" for each in library.names()]
     elif name in BUILT_IN:
         lines = list(_details(BUILT_IN, name))
     else:
@@ -75,7 +82,7 @@ def _details(library: Library, name: str) -> Iterator[str]:
     try:
         kind = library.describe(name, Declared())
     except PvpError as error:
-        yield str(error)
+        yield f"{name}\n\n{error}"
         return
     yield f"{kind.name} ({kind.mode.value})\n\n{kind.doc}".rstrip()
     inputs = [port for port in kind.inputs if port.type != ITEM]

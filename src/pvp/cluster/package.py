@@ -19,6 +19,7 @@ from filelock import FileLock
 from pvp import paths
 from pvp.errors import PvpError
 from pvp.nodes.tracks import Track
+from pvp.paths import as_path
 from pvp.pipeline.config import Given
 from pvp.pipeline.document import CONFIG_SUFFIXES
 from pvp.pipeline.fingerprint import companions, file_digest
@@ -89,7 +90,7 @@ class Package:
         named = re.findall(r"\$\{(\w+)\}", text) + ["HOME"] * ("~" in text)
         return cls(
             Expectations.of(streams),
-            config.expanduser().absolute(),
+            as_path(config).absolute(),
             {key: replace(given, folder=given.folder.absolute()) for key, given in settings.items()},
             {name: os.environ[name] for name in named if name in os.environ},
             {file: file_digest(Path(file)) for file in files},

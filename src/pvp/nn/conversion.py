@@ -12,6 +12,7 @@ from pvp.nn.loading import Layers, description_kind, output_names, read_model, w
 from pvp.nn.model import Model, Shapes
 from pvp.nn.net import Net, Reference
 from pvp.outputs import OutputFolder
+from pvp.paths import as_path
 
 # For each input or output: its sizes, or for a free axis its symbol.
 Interface = dict[str, tuple[int | str, ...]]
@@ -47,7 +48,7 @@ def convert(
 
     `shapes` take the place of the inputs' declared ones.
     """
-    target = Path(to).expanduser()
+    target = as_path(to)
     if (write := _WRITERS.get(target.suffix.lower())) is None:
         raise ModelError(f"{target} must end in {' or '.join(_WRITERS)}, to say which format to write")
     files = source_files(model, weights, target)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from pvp.nn.blame import users_traceback
 from pvp.nn.errors import LayerError, ModelError
 from pvp.nn.layer import Layer, LayerTable, layers_in
+from pvp.paths import as_path
 
 ENTRY_POINTS = "pvp.layers"
 _LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
@@ -74,7 +75,7 @@ def _layers_of(source: LayerSource) -> LayerTable:
     elif not isinstance(source, ModuleType) and Path(source).suffix in _LIBRARY_SUFFIXES:
         from pvp.nn.native_layers import native_layers
 
-        found = layers_in({cls.__name__: cls for cls in native_layers(Path(source).expanduser())})
+        found = layers_in({cls.__name__: cls for cls in native_layers(as_path(source))})
     else:
         found = table_of(source if isinstance(source, ModuleType) else _imported(os.fspath(source)))
     if not found:
@@ -83,7 +84,7 @@ def _layers_of(source: LayerSource) -> LayerTable:
 
 
 def _imported(name: str) -> ModuleType:
-    path = Path(name).expanduser()
+    path = as_path(name)
     is_module = path.suffix != ".py" and all(part.isidentifier() for part in name.split("."))
     if path.suffix in (".c", ".cc", ".cpp", ".cxx"):
         raise ModelError(f"layers: {path} must be compiled first: pvp build {path} -o lib{path.stem}.so")

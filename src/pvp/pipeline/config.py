@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from pvp.conversion import convert
 from pvp.errors import PvpError, suggestion
+from pvp.paths import as_path
 from pvp.pipeline.document import parse_value, read_document
 from pvp.pipeline.problems import Problems, at_node
 from pvp.pipeline.schema import VERSION, EdgeSpec, FunctionSpec, JoinSpec, NodeSpec, SourceSpec, Spec, TopSpec
@@ -80,7 +81,7 @@ def parse_config(
     if isinstance(origin, Mapping):
         name, folder, document = "The config", Path(), _thawed(dict(origin))
     else:
-        path = Path(origin).expanduser()
+        path = as_path(origin)
         name, folder, document = str(path), path.parent, read_document(path, problems)
     if not isinstance(document, dict):
         raise PvpError(f'{name} should be an object with "nodes" and "edges".')

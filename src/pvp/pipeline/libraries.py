@@ -101,13 +101,14 @@ class Libraries:
     def _load(self, place: Path | str) -> Library:
         known = _reused.get(self._loaded)
         if place not in known:
-            if isinstance(place, str):
-                known[place] = python.PythonLibrary.from_name(place)
-            elif place.suffix == ".py":
-                known[place] = python.PythonLibrary.from_file(place)
-            else:
-                known[place] = load_library(place)
+            known[place] = (
+                python.PythonLibrary.from_name(place) if isinstance(place, str) else load_file(place)
+            )
         return self._loaded.setdefault(place, known[place])
+
+
+def load_file(path: Path) -> Library:
+    return python.PythonLibrary.from_file(path) if path.suffix == ".py" else load_library(path)
 
 
 def _locate(text: str, folder: Path) -> Path | str:

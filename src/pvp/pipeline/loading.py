@@ -11,6 +11,7 @@ from typing import Any
 
 from pvp.errors import PvpError
 from pvp.outputs import OutputFolder
+from pvp.paths import as_path
 from pvp.pipeline.assembly import is_sink
 from pvp.pipeline.check import check
 from pvp.pipeline.config import parse_config
@@ -42,7 +43,7 @@ def load(
         )
         problems.raise_any(graph.name)
     if not isinstance(config, Mapping):
-        graph = replace(graph, files=graph.files | {Path(config).expanduser().absolute()})
+        graph = replace(graph, files=graph.files | {as_path(config).absolute()})
     return Pipeline(graph, tuple(problems.warnings))
 
 
@@ -96,7 +97,7 @@ class Pipeline:
             raise PvpError(f"workers is {workers}, but must be at least 1.")
         if resume and (out is None or out is NEW_FOLDER):
             raise PvpError("--resume needs the --out of the run to go on with.")
-        path = None if out is None or out is NEW_FOLDER else Path(out).expanduser()
+        path = None if out is None or out is NEW_FOLDER else as_path(out)
         if path and path.exists() and not path.is_dir():
             raise PvpError(f'"{path}" is a file, so outputs cannot go into it. Name a folder.')
         sinks = [node.name for node in self.graph.nodes if is_sink(node)]
@@ -121,7 +122,7 @@ class Pipeline:
             timings = Timings() if timed else None
             if trace is not None:
                 guard = files if job else OutputFolder(None, overwrite=overwrite, inputs=read)
-                timings = Timings(Path(trace).expanduser(), guard)
+                timings = Timings(as_path(trace), guard)
             folder = None if out is None else files
             run = (runner or Run)(
                 self.graph, streams, workers, folder, timings, job=job, keep_going=keep_going

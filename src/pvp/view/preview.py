@@ -11,6 +11,7 @@ from typing import Any
 from pvp.cores import available_cores
 from pvp.datatypes import ANY, DETECTIONS
 from pvp.errors import PvpError
+from pvp.paths import as_path
 from pvp.pipeline.assembly import is_sink
 from pvp.pipeline.budget import library_threads
 from pvp.pipeline.config import Given
@@ -140,7 +141,7 @@ class Preview:
 
     def _watched(self) -> Iterable[Path]:
         # A broken config may name a file that the last good one did not.
-        neighbours = self._config.expanduser().absolute().parent.glob("*") if self._problems else ()
+        neighbours = as_path(self._config).absolute().parent.glob("*") if self._problems else ()
         return {*self._pipeline.graph.files, *neighbours}
 
     def _cards(

@@ -15,7 +15,7 @@ from pvp.nn.export.bundle import Bundle, NeedsPython
 from pvp.nn.export.library import Library
 from pvp.nn.export.machines import Machine, machine_for
 from pvp.nn.export.sources import c_sources
-from pvp.nn.formats.files import Location, as_path
+from pvp.nn.formats.files import Location
 from pvp.nn.kernels.elements import BF16
 from pvp.nn.model import LayerCall, Shapes
 from pvp.nn.native_layers import NativeLayer
@@ -25,6 +25,7 @@ from pvp.nn.ops.base import show_shape
 from pvp.nn.ops.forward import Forward
 from pvp.nn.plan.steps import NumpyStep
 from pvp.outputs import OutputFolder
+from pvp.paths import as_path
 
 _THREAD_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _RESERVED_PREFIXES = ("pthread", "pvp")

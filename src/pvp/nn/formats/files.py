@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from pvp.nn.errors import ModelError
+from pvp.paths import as_path
 
 Kind = Literal["onnx", "prototxt", "caffemodel", "param", "bin", "feathermodel"]
 Location = str | os.PathLike[str]
@@ -29,11 +30,6 @@ _IMPOSTORS = {
     rb"\xdd\x85\x76\x00": "ncnn's binary .param, which has no names: give the text one",
     rb"....TFL3": "a TensorFlow Lite model, which pvp does not read: export to ONNX",
 }
-
-
-def as_path(location: Location) -> Path:
-    """A leading ~ is expanded. One that names no user stays, as in a shell."""
-    return Path(os.path.expanduser(location))  # noqa: PTH111  Path's own would raise.
 
 
 def located(location: Location) -> Path:

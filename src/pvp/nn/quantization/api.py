@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from pvp.errors import suggestion
 from pvp.nn.conversion import source_files, write_model
 from pvp.nn.errors import InputError, ModelError
-from pvp.nn.formats.files import Location, as_path
+from pvp.nn.formats.files import Location
 from pvp.nn.inspection.samples import Inputs, given_inputs
 from pvp.nn.loading import Layers, read_model
 from pvp.nn.net import Net, Reference
+from pvp.paths import as_path
 
 if TYPE_CHECKING:
     from pvp.nn.quantization.accuracy import Accuracy
