@@ -1,6 +1,7 @@
 """From a model's files to a `Net`."""
 
 import importlib
+import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -51,7 +52,7 @@ def load_untrained(
 
     `shapes` are those of the inputs, for a file that does not declare them.
     """
-    path = located(model)
+    path = _located(model)
     kind = description_kind(path, None)
     if kind in _WITH_OWN_WEIGHTS:
         raise ModelError(f"{path} holds its own weights, so it cannot be loaded untrained")
@@ -67,7 +68,7 @@ def read_model(
     layers: Layers = (),
     outputs: Sequence[str] | None = None,
 ) -> Model:
-    path, weights_path = located(model), None if weights is None else located(weights)
+    path, weights_path = _located(model), None if weights is None else _located(weights)
     kind = description_kind(path, weights_path)
     reader = importlib.import_module(f"pvp.nn.formats.{_FORMATS[kind]}")
     read: Callable[..., Model] = partial(reader.read, path)
@@ -110,6 +111,15 @@ def with_layers[Read](read: Callable[..., Read], sources: Layers) -> Read:
         if not offered:
             raise
     return read(layers={**offered, **layers})
+
+
+def _located(location: Location) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise ModelError(
+            f"a model is loaded from its path, not from {type(location).__name__}:"
+            ' save it to a file, and write pvp.nn.load("model.onnx")'
+        )
+    return located(location)
 
 
 def _net(model: Model, threads: int | None, precision: str, outputs: Sequence[str] | None) -> Net:

@@ -60,6 +60,12 @@ class Net:
         self, inputs: Mapping[str, ArrayLike] | ArrayLike, threads: int | None = None
     ) -> dict[str, Array]:
         """The outputs by name. A bare array does for a net with one input."""
+        if threads is not None and isinstance(threads, Mapping):
+            feeds = ", ".join(f'"{name}": ...' for name in self.inputs)
+            raise InputError(
+                f"run takes the inputs first, and no list of outputs: write net.run({{{feeds}}}), which"
+                " returns a dict by name. To choose the outputs, give outputs=[...] to pvp.nn.load"
+            )
         count = self.threads if threads is None else _checked_threads(threads)
         return self._first.run(self._feeds(inputs), frozenset(), count)
 
@@ -99,6 +105,11 @@ class Net:
 
 
 def _checked_threads(threads: int) -> int:
+    if not isinstance(threads, int | float | np.number):
+        raise InputError(
+            f"threads must be a number, not {type(threads).__name__}."
+            ' Several inputs go in one dict, as in net.run({"a": a, "b": b})'
+        )
     if not 1 <= threads <= 1024:
         raise InputError(f"threads must be from 1 to 1024, not {threads}")
     return threads
