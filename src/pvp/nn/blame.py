@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parents[1]
 
 
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("pvp.")
+def is_built_in(definition: object) -> bool:
+    return definition.__module__.startswith("pvp.")
 
 
 def users_traceback(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from pvp.errors import suggestion
 from pvp.nn import ops
 from pvp.nn.errors import ShapeError
 from pvp.nn.graph import Axes, Node, Operand, Value
+from pvp.nn.numpy_api.promotion import common_dtype, reduced_dtype
 from pvp.nn.ops import Op, Shape, TensorType
 from pvp.nn.ops.base import checked_axis, require
 from pvp.nn.ops.elementwise import FUNCTIONS
@@ -32,6 +33,9 @@ class Builder:
         self.skips_no_ops, self.folds_sizes = skips_no_ops, folds_sizes
         self.nodes: list[Node] = []
         self.layer = ""
+        # On in a user's `lower`: types widen, and `==` compares elements. The formats have their own
+        # rules for types, and the passes look values up in lists.
+        self.follows_numpy = False
 
     def constant(self, array: Operand, dtype: DTypeLike | None = None) -> Value:
         """Python's floats become float32, since that is what a net computes in."""
@@ -79,7 +83,7 @@ class Builder:
         return x if unchanged and self.skips_no_ops else self.apply(op, x)
 
     def elementwise(self, function: str, *operands: Operand) -> Value:
-        """A function from `pvp.nn.ops.elementwise.FUNCTIONS`. Arrays and numbers take the values' type."""
+        """A function from `pvp.nn.ops.elementwise.FUNCTIONS`, of operands brought to one type."""
         if function not in FUNCTIONS:
             raise ShapeError(f'there is no function "{function}". {suggestion(function, FUNCTIONS)}')
         skip = function == "where"
@@ -124,6 +128,11 @@ class Builder:
     def reduce(self, kind: Reduction, x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
         listed = range(x.ndim) if axis is None else np.ravel(axis).tolist()
         axes = tuple(sorted({checked_axis(each, x.ndim) for each in listed}))
+        if self.follows_numpy:
+            defined = kind not in ("max", "min") or all(x.shape[each] for each in axes)
+            require(defined, f"an empty axis has no {kind}")
+            x = self.constant(x)
+            x = x.astype(reduced_dtype(kind, x.dtype))
         result = self.apply(ops.Reduce(kind, axes), x) if axes else x
         return result if keepdims else result.reshape([n for i, n in enumerate(x.shape) if i not in axes])
 
@@ -242,6 +251,9 @@ class Builder:
 
     def _alike(self, operands: Sequence[Operand]) -> list[Value]:
         """Values for all operands. Integer values beside floats become float32, as they widen in NumPy."""
+        if self.follows_numpy:
+            common = common_dtype(operands)
+            return [self.constant(x, common) for x in operands]
         dtype = next((x.dtype for x in operands if isinstance(x, Value)), None)
         loose = (x for x in operands if not isinstance(x, Value))
         if dtype is not None and dtype.kind != "f" and any(np.asarray(x).dtype.kind == "f" for x in loose):

@@ -1,26 +1,26 @@
 """A model at one set of input shapes: ops in execution order, joined by values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from pvp.nn import ops
 from pvp.nn.errors import NotYetKnown
+from pvp.nn.numpy_api.functions import call_function
+from pvp.nn.numpy_api.promotion import floating
+from pvp.nn.numpy_api.subscripts import subscripted
+from pvp.nn.numpy_api.ufuncs import call_ufunc, needs_an_array
 from pvp.nn.ops import Array, Op, Shape, TensorType
-from pvp.nn.ops.base import checked_axis, require
-from pvp.nn.ops.elementwise import FUNCTIONS
+from pvp.nn.ops.base import checked_axis
 
 if TYPE_CHECKING:
     from pvp.nn.builder import Builder
 
 Axes = int | Sequence[int] | None
-
-_UFUNCS = {f: name for name, f in FUNCTIONS.items() if isinstance(f, np.ufunc)} | {np.power: "power"}
-_MIRRORED: dict[np.ufunc, np.ufunc] = {np.greater: np.less, np.greater_equal: np.less_equal}
 
 
 @dataclass(eq=False)
@@ -62,11 +62,27 @@ class Graph:
         return {name: np.array(array(value), order="C") for name, value in self.outputs.items()}
 
 
+def _unary(ufunc: np.ufunc) -> Callable[[Value], Value]:
+    return lambda x: call_ufunc(x.graph, ufunc, x)
+
+
+def _binary(ufunc: np.ufunc) -> Callable[[Value, Operand], Value]:
+    return lambda x, other: call_ufunc(x.graph, ufunc, x, other)
+
+
+def _reflected(ufunc: np.ufunc) -> Callable[[Value, Operand], Value]:
+    return lambda x, other: call_ufunc(x.graph, ufunc, other, x)
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Value]:
+    return lambda x, *arguments, **options: call_function(x.graph, function, (x, *arguments), options)
+
+
 class Value:
     """A tensor whose shape is known and whose contents, unless it is a constant, are not.
 
     Arithmetic, comparison, indexing, ufuncs and the methods here mean what they do in NumPy, and add ops to
-    the graph. The exception is `==`, which is identity: write `graph.elementwise("equal", a, b)`.
+    the graph. Outside a user's `lower`, `==` is identity and types do not widen: see `follows_numpy`.
     """
 
     __slots__ = ("constant", "graph", "type")
@@ -102,99 +118,68 @@ class Value:
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if self.constant is None:
+            raise TypeError(
+                "a value is not an array: its contents are not known in `lower`. Join values with np.stack,"
+                " and look up with graph.take(array, x, axis). If x is small, x.numpy() gives its contents"
+            )
+        return np.array(self.constant, dtype, copy=copy)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand, **options: Any) -> Value:
         """NumPy comes here for `np.exp(value)`, and for `array * value`."""
-        if method == "__call__" and not options:
-            if ufunc in _MIRRORED:
-                ufunc, operands = _MIRRORED[ufunc], operands[::-1]
-            if ufunc is np.matmul:
-                return self.graph.matmul(*operands)
-            if ufunc is np.divide:
-                return self.graph.elementwise("divide", *map(_floating, operands))
-            if ufunc in _UFUNCS:
-                return self.graph.elementwise(_UFUNCS[ufunc], *operands)
-        raise TypeError(
-            f"this use of np.{ufunc.__name__} needs an array. In `lower`, use the graph's methods."
-        )
+        if method != "__call__" or options:
+            raise needs_an_array(ufunc.__name__, "Give it operands alone, and write a = a + x for a += x")
+        return call_ufunc(self.graph, ufunc, *operands)
 
-    def __add__(self, other: Operand) -> Value:
-        return self.graph.elementwise("add", self, other)
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        return call_function(self.graph, function, arguments, options)
 
-    def __radd__(self, other: Operand) -> Value:
-        return self.graph.elementwise("add", other, self)
+    __add__, __radd__ = _binary(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _binary(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _binary(np.multiply), _reflected(np.multiply)
+    __truediv__, __rtruediv__ = _binary(np.divide), _reflected(np.divide)
+    __floordiv__, __rfloordiv__ = _binary(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _binary(np.mod), _reflected(np.mod)
+    __pow__, __rpow__ = _binary(np.power), _reflected(np.power)
+    __matmul__, __rmatmul__ = _binary(np.matmul), _reflected(np.matmul)
+    __and__, __rand__ = _binary(np.bitwise_and), _reflected(np.bitwise_and)
+    __or__, __ror__ = _binary(np.bitwise_or), _reflected(np.bitwise_or)
+    __xor__, __rxor__ = _binary(np.bitwise_xor), _reflected(np.bitwise_xor)
+    __lshift__, __rlshift__ = _binary(np.left_shift), _reflected(np.left_shift)
+    __rshift__, __rrshift__ = _binary(np.right_shift), _reflected(np.right_shift)
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.abs), _unary(np.invert)
 
-    def __sub__(self, other: Operand) -> Value:
-        return self.graph.elementwise("subtract", self, other)
+    # No two values have the same hash, so dicts and sets never call `__eq__`.
+    __hash__ = object.__hash__
 
-    def __rsub__(self, other: Operand) -> Value:
-        return self.graph.elementwise("subtract", other, self)
+    def __eq__(self, other: Any) -> Any:
+        if not self.graph.follows_numpy or other is None:  # None is an input that the model leaves out.
+            return NotImplemented
+        return call_ufunc(self.graph, np.equal, self, other)
 
-    def __mul__(self, other: Operand) -> Value:
-        return self.graph.elementwise("multiply", self, other)
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
 
-    def __rmul__(self, other: Operand) -> Value:
-        return self.graph.elementwise("multiply", other, self)
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a value with no axes has no length")
+        return self.shape[0]
 
-    def __truediv__(self, other: Operand) -> Value:
-        return self.graph.elementwise("divide", _floating(self), _floating(other))
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return self.graph.elementwise("divide", _floating(other), _floating(self))
-
-    def __pow__(self, other: Operand) -> Value:
-        return self.graph.elementwise("power", self, other)
-
-    def __neg__(self) -> Value:
-        return self.graph.elementwise("negative", self)
-
-    def __abs__(self) -> Value:
-        return self.graph.elementwise("abs", self)
-
-    def __lt__(self, other: Operand) -> Value:
-        return self.graph.elementwise("less", self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return self.graph.elementwise("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return self.graph.elementwise("less", other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return self.graph.elementwise("less_equal", other, self)
-
-    def __matmul__(self, other: Operand) -> Value:
-        return self.graph.matmul(self, other)
-
-    def __rmatmul__(self, other: Operand) -> Value:
-        return self.graph.matmul(other, self)
+    def __iter__(self) -> Iterator[Value]:
+        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> Value:
-        """Integers, slices, `None` and `...`, and on one axis a list of indices or a mask."""
-        entries = list(index) if isinstance(index, tuple) else [index]
-        given = sum(entry is not None and entry is not ... for entry in entries)
-        require(given <= self.ndim, f"{given} indices are too many for {self.ndim} axes")
-        gap = next((i for i, entry in enumerate(entries) if entry is ...), len(entries))
-        entries[gap : gap + 1] = [slice(None)] * (self.ndim - given)
-        ranges: list[range] = []
-        shape: list[int] = []
-        picks = []
-        for entry in entries:
-            if entry is None:
-                shape.append(1)
-                continue
-            whole = range(self.shape[len(ranges)])
-            if isinstance(entry, int | np.integer):
-                require(-len(whole) <= entry < len(whole), f"index {entry} is outside {len(whole)} elements")
-                ranges.append(range(whole[entry], whole[entry] + 1))
-                continue
-            if not isinstance(entry, slice):
-                picks.append((entry, len(shape)))
-            ranges.append(whole[entry] if isinstance(entry, slice) else whole)
-            shape.append(len(ranges[-1]))
-        require(len(picks) <= 1, "only one axis at a time can be indexed by an array")
-        untouched = all(kept == range(size) for kept, size in zip(ranges, self.shape))
-        result = self.graph.rearranged(ops.Slice(tuple(ranges)), self, unchanged=untouched).reshape(shape)
-        return self.graph.take(result, *picks[0]) if picks else result
+        return subscripted(self, index)
+
+    def __setitem__(self, index: Any, item: Any) -> NoReturn:
+        raise TypeError("a value cannot be changed: make a new one, with np.where or np.concatenate")
 
     def reshape(self, *shape: int | Sequence[int] | Array) -> Value:
         sizes = [int(size) for part in shape for size in (part if np.iterable(part) else [part])]
@@ -218,7 +203,7 @@ class Value:
         return self.graph.reduce("sum", self, axis, keepdims=keepdims)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
-        return self.graph.reduce("mean", _floating(self), axis, keepdims=keepdims)
+        return self.graph.reduce("mean", floating(self), axis, keepdims=keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
         return self.graph.reduce("max", self, axis, keepdims=keepdims)
@@ -226,9 +211,13 @@ class Value:
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
         return self.graph.reduce("min", self, axis, keepdims=keepdims)
 
+    prod, var, std = _method(np.prod), _method(np.var), _method(np.std)
+    any, all, cumsum = _method(np.any), _method(np.all), _method(np.cumsum)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
+    clip, round, dot = _method(np.clip), _method(np.round), _method(np.dot)
+    squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+    take, repeat, copy = _method(np.take), _method(np.repeat), _method(np.copy)
+    ravel = flatten = _method(np.ravel)
+
 
 Operand = Value | ArrayLike
-
-
-def _floating(x: Any) -> Any:
-    return x.astype(np.float32) if isinstance(x, Value) and x.dtype.kind != "f" else x

@@ -3,11 +3,11 @@
 import inspect
 from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, wraps
 from typing import Any, ClassVar, Self
 
 from pvp.errors import suggestion
-from pvp.nn.blame import blamed
+from pvp.nn.blame import blamed, is_built_in
 from pvp.nn.errors import LayerError, ModelError
 from pvp.nn.ops import Array, Shape
 from pvp.nn.ops.forward import lower_to_forward
@@ -36,6 +36,11 @@ class Layer:
     layer_name = ""
     layer_type = ""
     output_count = 1
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not is_built_in(cls.lower):
+            cls.lower = _following_numpy(cls.lower)
 
     def init(self, weights: list[Array]) -> None:
         """Check and keep the layer's weights."""
@@ -99,6 +104,20 @@ class Layer:
 
 
 LayerTable = Mapping[tuple[str, str], type[Layer]]
+
+
+def _following_numpy(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """It wraps the method because tracing, a model's subgraphs and converting each call that."""
+
+    @wraps(lower)
+    def wrapper(self: Layer, graph: Any, *inputs: Any, **options: Any) -> Any:
+        before, graph.follows_numpy = graph.follows_numpy, True
+        try:
+            return lower(self, graph, *inputs, **options)
+        finally:
+            graph.follows_numpy = before
+
+    return wrapper
 
 
 @cache

@@ -104,4 +104,6 @@ def _lower(
     for result in named.values():
         if not isinstance(result, Value | np.ndarray | np.generic | int | float):
             raise LayerError(f"{layer}: lower returned {type(result).__name__}, not a value of the graph")
+        if isinstance(result, np.ndarray) and result.dtype == object:
+            raise LayerError(f"{layer}: lower returned an array of objects. Join values with np.stack")
     return {name: builder.constant(result) for name, result in named.items()}
