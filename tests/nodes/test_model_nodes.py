@@ -126,5 +126,6 @@ def test_one_file_of_layers_needs_no_list(model, tmp_path):
 @pytest.mark.parametrize("count", [1, 5, 99, 100, 200])
 def test_equal_scores_rank_in_order(count):
     scores = np.random.default_rng(0).integers(0, 30, (3, 100)) / 30
+    scores[0, 3:] = -np.inf
     expected = [sorted(range(100), key=lambda at, row=row: -row[at])[:count] for row in scores]
-    assert _best(scores, count).tolist() == expected
+    assert [_best(row, count) for row in scores] == expected

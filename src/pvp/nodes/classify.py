@@ -1,5 +1,6 @@
 """Says what an image shows, or each box in it."""
 
+import math
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,9 @@ import pvp
 from pvp.nodes.boxes import Margin, crop
 from pvp.nodes.labels import Labels, check_count, names_of
 from pvp.nodes.models import OneOutputModel
+
+_FEW = 32  # Classes that are quicker to pick one by one than to sort.
+_SLACK = 1e-3  # In a sum of probabilities.
 
 
 class Classes(NamedTuple):
@@ -47,7 +51,7 @@ class Classify(OneOutputModel):
             [image] if found is None else crop(image, found, margin=self._margin)
             for image, found in zip(images, boxes)
         ]
-        ranked = iter(self._ranked(self.output_of([view for each in views for view in each])))
+        ranked = map(self._ranked, self.output_of([view for each in views for view in each]))
         return [
             Classes(next(ranked)) if found is None else self._attached(found, [next(ranked) for _ in each])
             for found, each in zip(boxes, views)
@@ -60,37 +64,36 @@ class Classify(OneOutputModel):
         }
         return Classes(ranked, found.replace(**columns))
 
-    def _ranked(self, outputs: list[pvp.Tensor]) -> list[list[pvp.Json]]:
-        if not outputs:
-            return []
-        for shape in {output.shape for output in outputs}:
-            if sum(side > 1 for side in shape) > 1:
-                raise pvp.PvpError(f"The model gives the shape {shape}, not one score for each class.")
-        scores = np.array(outputs, np.float64).reshape(len(outputs), -1)
-        check_count(self._names, scores.shape[1])
-        name = self._names.__getitem__ if self._names else str
+    def _ranked(self, output: pvp.Tensor) -> list[pvp.Json]:
+        """With few kinds of NumPy call: the net has just emptied the caches, so each starts cold."""
+        if output.size != max(output.shape, default=1):
+            raise pvp.PvpError(f"The model gives the shape {output.shape}, not one score for each class.")
+        check_count(self._names, output.size)
+        scores = output.astype(np.float64).ravel()
         best = _best(scores, self._top_k)
-        chances = self._chances(scores)[np.arange(len(best))[:, None], best]
-        return [
-            [{"class": at, "label": name(at), "score": score} for at, score in zip(*row)]
-            for row in zip(best.tolist(), chances.tolist())
-        ]
-
-    def _chances(self, scores: pvp.Tensor) -> pvp.Tensor:
-        soften = [self._softmax]
-        if self._softmax is None and scores.shape[1] > 1:
-            rows = zip(scores.min(1).tolist(), scores.sum(1).tolist())
-            soften = [not (least >= 0 and abs(total - 1) < 1e-3) for least, total in rows]
-        if not any(soften):
-            return scores
-        odds: pvp.Tensor = np.exp(scores - scores.max(1, keepdims=True))
-        odds /= odds.sum(1, keepdims=True)
-        return odds if all(soften) else np.where(np.array(soften)[:, None], odds, scores)
+        chances = [scores.item(at) for at in best]
+        highest = chances[0]
+        if not _are_chances(scores, highest) if self._softmax is None else self._softmax:
+            total = float(np.exp(scores - highest).sum())
+            chances = [math.exp(score - highest) / total for score in chances]
+        name = self._names.__getitem__ if self._names else str
+        return [{"class": at, "label": name(at), "score": score} for at, score in zip(best, chances)]
 
 
-def _best(scores: pvp.Tensor, count: int) -> pvp.Tensor:
-    """Each row's best columns, equal ones in order. A stable sort is quick once the rest are all alike."""
-    costs = -scores
-    if count < costs.shape[1]:
-        costs[costs > np.partition(costs, count - 1)[:, count - 1, None]] = np.inf
-    return costs.argsort(kind="stable")[:, :count]
+def _are_chances(scores: pvp.Tensor, highest: float) -> bool:
+    if len(scores) == 1:
+        return True
+    return highest < 1 + _SLACK and scores.item(scores.argmin()) >= 0 and abs(scores.sum() - 1) < _SLACK
+
+
+def _best(scores: pvp.Tensor, count: int) -> list[int]:
+    """The places of the best scores, equal ones in order."""
+    if count <= _FEW:
+        best, left = [], scores.copy()
+        for _ in range(count):
+            best.append(at := int(left.argmax()))
+            left[at] = -math.inf
+        if len(set(best)) == count:  # Or else it ran out of scores above -inf.
+            return best
+    ordered: list[int] = np.argsort(-scores, kind="stable")[:count].tolist()
+    return ordered
