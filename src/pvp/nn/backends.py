@@ -1,7 +1,5 @@
 """The compiler, end to end: graph, passes, plan, machine code."""
 
-import os
-import threading
 import warnings
 
 from pvp.errors import suggestion
@@ -12,17 +10,12 @@ from pvp.nn.kernels.elements import BF16, FP32
 from pvp.nn.passes import optimize
 from pvp.nn.plan.planner import make_plan
 from pvp.nn.plan.steps import Plan
+from pvp.nn.preparing import PREPARING
 from pvp.nn.runtime.executable import Executable, Workspace
 from pvp.nn.weights import WeightStore
 
 # A quantised model runs in int8 under any of them, since that is what it says.
 PRECISIONS = ("fp32", "bf16", "int8")
-
-# Threads that meet a new size together must not each pack the weights, and a fork must not catch one at it.
-_planning = threading.Lock()
-os.register_at_fork(
-    before=_planning.acquire, after_in_parent=_planning.release, after_in_child=_planning.release
-)
 
 
 class Compiler:
@@ -39,7 +32,7 @@ class Compiler:
         return Compiler(target, self.precision)
 
     def plan(self, graph: Graph, threads: int) -> Plan:
-        with _planning:
+        with PREPARING:
             optimized = optimize(graph, self.target, self._store)
             return make_plan(optimized, self.target, self._products, self._store, threads)
 

@@ -15,6 +15,7 @@ from pvp.nn.images import taking_images
 from pvp.nn.model import InputSpec, LayerCall, Model
 from pvp.nn.ops import Array, Shape, TensorType
 from pvp.nn.ops.base import show_shape
+from pvp.nn.preparing import PREPARING
 from pvp.nn.trace import Stage, fold_constant_layers, needed_layers, trace
 
 PLANS_KEPT = 128
@@ -129,6 +130,7 @@ def _conformed(name: str, spec: InputSpec, given: Any) -> Array:
 
 # An input's name, shape and element type, and its bytes if the stage is traced for those very contents.
 _Signature = tuple[tuple[str, Shape, np.dtype[Any], bytes | None], ...]
+type _Prepared = tuple[Runner, _Stages | None, frozenset[str]]
 
 
 class _Stages:
@@ -138,17 +140,20 @@ class _Stages:
         self, layers: list[LayerCall], constants: dict[str, Array], outputs: tuple[str, ...], backend: Backend
     ) -> None:
         self.layers, self.constants, self.outputs, self.backend = layers, constants, outputs, backend
-        self._prepared = lru_cache(PLANS_KEPT)(self._prepare)
+        self._slot_for = lru_cache(PLANS_KEPT)(lambda signature, threads: list[_Prepared]())
 
     def run(self, feeds: dict[str, Array], fixed: frozenset[str], threads: int) -> dict[str, Array]:
         signature = tuple(
             [(k, x.shape, x.dtype, x.tobytes() if k in fixed else None) for k, x in feeds.items()]
         )
-        runner, later, demanded = self._prepared(signature, threads)
+        if not (slot := self._slot_for(signature, threads)):
+            with PREPARING:
+                slot[:] = slot or [self._prepare(signature, threads)]
+        runner, later, demanded = slot[0]
         results = runner(feeds)
         return results if later is None else later.run(results, demanded, threads)
 
-    def _prepare(self, signature: _Signature, threads: int) -> tuple[Runner, _Stages | None, frozenset[str]]:
+    def _prepare(self, signature: _Signature, threads: int) -> _Prepared:
         types, constants = {}, dict(self.constants)
         for name, shape, dtype, contents in signature:
             if contents is None:

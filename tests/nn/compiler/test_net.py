@@ -50,6 +50,20 @@ def test_a_new_size_is_a_new_plan_and_no_new_kernel(net):
     assert load_kernel.cache_info().currsize == compiled
 
 
+def test_threads_that_meet_a_new_size_together_prepare_it_once():
+    graphs = []
+
+    class Slow(Reference):
+        def prepare(self, graph, threads):
+            graphs.append(graph)
+            time.sleep(0.05)
+            return super().prepare(graph, threads)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(Net(MODEL, Slow()).run, [normal(1, 3, 8, 8)] * 4))
+    assert len(graphs) == 1
+
+
 def test_later_calls_leave_results_alone(net):
     x = normal(1, 3, 8, 8)
     first = net.run(x)

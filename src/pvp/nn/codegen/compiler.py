@@ -1,8 +1,6 @@
 """IR to object code, and object code into this process."""
 
 import hashlib
-import os
-import threading
 from functools import cache
 from typing import Any
 
@@ -10,13 +8,10 @@ import llvmlite.binding as llvm
 
 from pvp.nn.codegen.cache import ObjectCache
 from pvp.nn.codegen.targets import Target
+from pvp.nn.preparing import PREPARING
 
 # Stands in a symbol's name for the hash of its module, which keeps loaded modules apart.
 UNIQUE = "$unique"
-
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in mid-compile.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _new_machine(triple: str, cpu: str) -> Any:
@@ -42,13 +37,13 @@ def _prepared(ir: str, machine: Any) -> Any:
 
 
 def compile_object(ir: str, target: Target) -> bytes:
-    with _lock:
+    with PREPARING:
         machine = _machine(target.triple, target.cpu)
         return bytes(machine.emit_object(_prepared(ir, machine)))
 
 
 def assembly(ir: str, target: Target) -> str:
-    with _lock:
+    with PREPARING:
         machine = _machine(target.triple, target.cpu)
         return str(machine.emit_assembly(_prepared(ir, machine)))
 
@@ -64,7 +59,7 @@ _loaded: set[str] = set()
 def load(ir: str, target: Target, symbol: str) -> int:
     """The address of a function in `ir`, which is compiled unless the cache has it."""
     key = hashlib.sha256(f"{llvm.llvm_version_info} {target.cpu} {ir}".encode()).hexdigest()[:32]
-    with _lock:
+    with PREPARING:
         if key not in _loaded:
             objects = ObjectCache.of_user()
             if (code := objects.get(key)) is None:
