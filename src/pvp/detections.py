@@ -45,7 +45,7 @@ class Detections:
                 raise ValueError(
                     f'Column "{name}" has the shape {array.shape}, but there are {shape[0]} boxes.'
                 )
-            array.setflags(False)
+            array.setflags(write=False)
         self._columns = arrays
 
     @staticmethod

@@ -1,6 +1,7 @@
 """Expressions on values, with NumPy as the oracle."""
 
 import numpy as np
+import onnx
 import pytest
 from compiled import graph_of
 from hypothesis import assume, given, settings
@@ -168,6 +169,12 @@ def test_a_layer_follows_numpy_in_a_branch_and_when_converted(tmp_path):
     assert_like_numpy(load(tmp_path, text, model).run(X)["y"], formula(text)(X))
     pvp.nn.convert(tmp_path / "net.onnx", to=tmp_path / "out.onnx", layers=[layer_of(formula(text))])
     assert_like_numpy(pvp.nn.load(tmp_path / "out.onnx").run(X)["y"], formula(text)(X))
+
+
+def test_a_widened_sum_runs_in_onnx_runtime(tmp_path):
+    load(tmp_path, text := "u.sum(1).astype(np.float32)")
+    pvp.nn.convert(tmp_path / "net.onnx", to=tmp_path / "out.onnx", layers=[layer_of(formula(text))])
+    assert_like_numpy(run_in_onnxruntime(onnx.load(tmp_path / "out.onnx"), {"x": X})["y"], formula(text)(X))
 
 
 @pytest.mark.parametrize("node", ["ReduceSum(m)", 'Einsum<equation = "abcd->ab">(m)', "Pow(m, two)"])

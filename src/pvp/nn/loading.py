@@ -1,7 +1,6 @@
 """From a model's files to a `Net`."""
 
 import importlib
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -52,7 +51,7 @@ def load_untrained(
 
     `shapes` are those of the inputs, for a file that does not declare them.
     """
-    path = _located(model)
+    path = located(model)
     kind = description_kind(path, None)
     if kind in _WITH_OWN_WEIGHTS:
         raise ModelError(f"{path} holds its own weights, so it cannot be loaded untrained")
@@ -68,7 +67,7 @@ def read_model(
     layers: Layers = (),
     outputs: Sequence[str] | None = None,
 ) -> Model:
-    path, weights_path = _located(model), None if weights is None else _located(weights)
+    path, weights_path = located(model), None if weights is None else located(weights)
     kind = description_kind(path, weights_path)
     reader = importlib.import_module(f"pvp.nn.formats.{_FORMATS[kind]}")
     read: Callable[..., Model] = partial(reader.read, path)
@@ -111,15 +110,6 @@ def with_layers[Read](read: Callable[..., Read], sources: Layers) -> Read:
         if not offered:
             raise
     return read(layers={**offered, **layers})
-
-
-def _located(location: Location) -> Path:
-    if not isinstance(location, str | os.PathLike):
-        raise ModelError(
-            f"a model is loaded from its path, not from {type(location).__name__}:"
-            ' save it to a file, and write pvp.nn.load("model.onnx")'
-        )
-    return located(location)
 
 
 def _net(model: Model, threads: int | None, precision: str, outputs: Sequence[str] | None) -> Net:

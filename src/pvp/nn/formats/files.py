@@ -34,6 +34,11 @@ _IMPOSTORS = {
 
 def located(location: Location) -> Path:
     """A readable file that is not one of the things that often stand in for a model."""
+    if not isinstance(location, str | os.PathLike):
+        raise ModelError(
+            f"a model is loaded from its path, not from {type(location).__name__}:"
+            ' save it to a file, and write pvp.nn.load("model.onnx")'
+        )
     name = os.fspath(location)
     path = _downloaded(name) if name.startswith("hf://") else as_path(name)
     head = _head(path)

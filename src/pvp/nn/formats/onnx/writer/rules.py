@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from pvp.nn import ops
 from pvp.nn.formats.onnx.writer.exporter import Exporter, Rules
@@ -62,6 +62,9 @@ def _reduce(out: Exporter, step: Step) -> None:
     (x,), op = step.inputs, step.fixed_op
     if op.kind in ("mean", "max") and op.axes == (2, 3) and x.first.type == ops.TensorType(x.first.shape[:4]):
         out.write(step, "GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool", x)
+    elif x.first.dtype == np.uint64 and op.kind in ("sum", "prod"):  # ONNX Runtime lacks it. Both wrap alike.
+        signed = out.node(f"Reduce{op.kind.title()}", out.cast(x, np.int64), op.axes)
+        out.write(step, "Cast", signed, to=TensorProto.UINT64)
     else:
         out.write(step, f"Reduce{op.kind.title()}", x, op.axes)
 
