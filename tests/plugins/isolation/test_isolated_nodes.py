@@ -13,6 +13,10 @@ import pytest
 from pipelines import call, column, double, load, problems, results, source
 
 import pvp
+from pvp.plugins.context import Context
+from pvp.plugins.contract import Declared
+from pvp.plugins.isolation import isolated
+from pvp.plugins.python import describe
 
 PORTS = {"data": {"x": "int"}, "output": {"y": "int"}}
 NUMBERS = source("src", "int", [1, 2, 3, 4])
@@ -162,6 +166,19 @@ def test_a_value_that_cannot_travel_fails_only_its_item():
     sent, returned, *rest = outcomes(load(nodes, "src -> a -> b"), "b.value", workers=1)
     assert "inputs cannot be sent" in sent.message and "output cannot leave" in returned.message
     assert rest == [3, 4]
+
+
+def test_any_parallel_node_takes_a_batch_in_one_trip_and_fails_only_the_item_at_fault():
+    @pvp.node
+    def picky(x: int) -> int:
+        return os.abort() if x == 2 else 6 // (x - 4)
+
+    instance = isolated(describe("picky", picky, Declared()), None).open({}, Context())
+    assert instance.process_batch([(1,), (3,)]) == [-2, -6]
+    instance.close()
+    pipeline = load([NUMBERS, call("n", picky, isolate=True, batch=4)], "src -> n")
+    first, crash, third, error = outcomes(pipeline, "n.int", workers=1)
+    assert (first, third) == (-2, -6) and "SIGABRT" in crash.message and "ZeroDivision" in error.message
 
 
 def test_a_stateless_process_that_dies_between_calls_costs_nothing():

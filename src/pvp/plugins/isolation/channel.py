@@ -67,9 +67,10 @@ class Channel:
         for number in returned:
             del self._borrowed[number]
         envelope = pickle.dumps((inline, slot, spans, returned))
+        whole = _LENGTH.pack(len(envelope)) + envelope  # In one piece, so that the other end wakes once.
         try:
-            socket.send_fds(self._socket, [_LENGTH.pack(len(envelope))], new_files)
-            self._socket.sendall(envelope)
+            if rest := whole[socket.send_fds(self._socket, [whole], new_files) :]:
+                self._socket.sendall(rest)
         finally:
             for file in new_files:
                 os.close(file)
@@ -80,11 +81,12 @@ class Channel:
         `wait` is called before each read that could block, and may raise.
         """
         wait()
-        length, new_files, *_ = socket.recv_fds(self._socket, _LENGTH.size, 1)
+        start, new_files, *_ = socket.recv_fds(self._socket, 2 * _SHARED_FROM, 1)
         try:
-            if len(length) < _LENGTH.size:
+            if len(start) < _LENGTH.size:
                 raise EOFError
-            inline, slot, spans, returned = pickle.loads(self._read(_LENGTH.unpack(length)[0], wait))
+            envelope = self._read_on(start[_LENGTH.size :], _LENGTH.unpack_from(start)[0], wait)
+            inline, slot, spans, returned = pickle.loads(envelope)
             for file in new_files:
                 self._theirs[slot] = mmap.mmap(file, 0)
         finally:
@@ -101,8 +103,7 @@ class Channel:
         self._own.clear()
         self._theirs.clear()
 
-    def _read(self, size: int, wait: Callable[[], None]) -> bytes:
-        data = b""
+    def _read_on(self, data: bytes, size: int, wait: Callable[[], None]) -> bytes:
         while len(data) < size:
             wait()
             if not (more := self._socket.recv(size - len(data))):

@@ -9,6 +9,8 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 from pvp.plugins.contract import Instance
@@ -45,8 +47,11 @@ class Server:
             return None, (message_of(error), frames_of(error))
 
     def _open(self, recipe: Recipe) -> bool:
-        self._instance = recipe.open(lambda: self._threads)
-        return self._instance.process_batch is not None
+        """Returns whether the node has batches of its own."""
+        own = recipe.open(lambda: self._threads)
+        one_by_one = replace(own, process_batch=lambda calls: list(starmap(own.process, calls)))
+        self._instance = own if own.process_batch else one_by_one
+        return own.process_batch is not None
 
     def _reply(self, answer: object) -> None:
         try:

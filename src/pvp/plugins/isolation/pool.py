@@ -23,7 +23,9 @@ def open_isolated(
     kind: NodeType, timeout: float | None, params: Mapping[str, Any], context: Context
 ) -> Instance:
     pool = Pool(kind, timeout, params, context)
-    return Instance(pool.process, pool.close, pool.process_batch if pool.batches else None)
+    # A batch shares one trip to the process. If it fails its calls are made again, which state would notice.
+    batches = pool.batches or kind.mode is Mode.PARALLEL
+    return Instance(pool.process, pool.close, pool.process_batch if batches else None)
 
 
 class Pool:
