@@ -59,6 +59,19 @@ def rows(home, photos, rounds):
             json.loads(line)["n0.int"] for line in output_of(PVP, "run", "config.json", cwd=home).splitlines()
         ]
 
+    def logged(file):
+        return [json.loads(line)["n0.int"] for line in file.read_text().splitlines()]
+
+    def logging_loop():
+        with (home / "log.jsonl").open("w", buffering=1) as log:
+            for path in sorted(photos.iterdir()):
+                print(json.dumps({"item": str(path), "n0.int": int(peak_of(path))}), file=log)
+        return logged(home / "log.jsonl")
+
+    def logging_run():
+        pvp.load(chain(source, python, {"func": "write_jsonl"})).run(out=home / "out", overwrite=True).wait()
+        return logged(home / "out/n1.jsonl")
+
     def running(node):
         return lambda: [result["n0.int"] for result in pvp.load(chain(source, node)).run()]
 
@@ -67,6 +80,8 @@ def rows(home, photos, rounds):
         "Python": (loop, running(python)),
         "C++ plug-in": (loop, running(native)),
         "isolated C++ plug-in": (pool, running(native | {"isolate": True})),
+        "isolated, in batches of 32": (pool, running(native | {"isolate": True, "batch": 32})),
+        "Python, with write_jsonl": (logging_loop, logging_run),
     }
     expected = loop()
 

@@ -54,6 +54,27 @@ def segment(models):
     }, by_hand
 
 
+def follow(models):
+    """By hand it is OpenCV's own tracker. Both start on a box in the middle, and then stay near it."""
+    model = models / "vittrack/vitTracker.onnx"
+    settings = cv2.TrackerVit_Params()
+    settings.net, settings.tracking_score_threshold = str(model), 0
+    tracker, started = cv2.TrackerVit_create(settings), []
+
+    def by_hand(image):
+        if not started:
+            ((left, top, right, bottom),) = middle(image).xyxy.astype(int).tolist()
+            started.append(tracker.init(image, (left, top, right - left, bottom - top)))
+        return tracker.update(image)
+
+    return {"func": "follow", "params": {"model": model, "threshold": 0}}, by_hand
+
+
+@pvp.node
+def middle(image: pvp.Image) -> pvp.Detections:
+    return pvp.Detections([np.tile(image.shape[1::-1], 2) * (0.4, 0.4, 0.6, 0.6)])
+
+
 def pace(results):
     """The median time between results, after the first two."""
     stamps = [time.perf_counter() for _ in results]
@@ -63,7 +84,12 @@ def pace(results):
 def row(job, models, size, given):
     node, by_hand = job(models)
     images = [photo(*SIZES[size], 1 + 4 * seed) for seed in range(given.images)]  # Each shows a person.
-    pipeline = pvp.load(chain({"type": "image"}, node, max_in_flight=1))
+    config = chain({"type": "image"}, node, max_in_flight=1)
+    if job is follow:
+        images = images[:1] * len(images)
+        config["nodes"].append({"name": "start", "func": middle})
+        config["edges"].append("src -> start -> n0")
+    pipeline = pvp.load(config)
     for image in images:
         image.flags.writeable = False
 
@@ -87,7 +113,7 @@ def main():
         print_gaps(
             "an image",
             "ms",
-            [timed(job, size=size) for job in (infer, detect, segment) for size in given.sizes],
+            [timed(job, size=size) for job in (infer, detect, segment, follow) for size in given.sizes],
         )
 
 
