@@ -22,10 +22,12 @@ lint: .venv-test/installed
 	.venv-test/bin/lint-imports --no-logo
 
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m compileall -q src
 	set -e; for name in $(BENCH); do echo "## $$name"; .venv-bench/bin/python benchmarks/$$name.py; done
 	.venv-bench/bin/python benchmarks/race.py $(RACE)
 
 .venv-%/installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv --clear .venv-$*
 	.venv-$*/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[$*]"
+	.venv-$*/bin/python -m compileall -q src  # Or PYTHONDONTWRITEBYTECODE would slow every start.
 	touch $@

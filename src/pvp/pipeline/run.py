@@ -32,9 +32,9 @@ from pvp.plugins.faults import explain
 from pvp.results import Result, to_plain
 from pvp.values import Item
 
-# Scheduling a parcel costs some tens of microseconds for each chain, so this much work in each hides it.
-_CHAIN_SECONDS = 0.001
-_LONGEST_PARCEL = 0.004
+# Scheduling a parcel costs some tens of microseconds a chain. This much work hides it, and twice as much
+# does for several chains.
+_PARCEL_SECONDS = 0.002
 _REGROUP_SECONDS = 0.05
 _MAX_GROUP = 64
 _LIVE_GRACE = 0.5  # Seconds, for live sources to hang up.
@@ -230,8 +230,8 @@ class Run:
 
     def _commit_parcels(self) -> Iterator[list[Row]]:
         width, group = self._plan.width, 1
-        seconds = min(_CHAIN_SECONDS * len(self._plan.chains), _LONGEST_PARCEL)
-        since, committed = time.perf_counter(), 0
+        seconds = _PARCEL_SECONDS * min(len(self._plan.chains), 2)
+        since, cpu_since, committed = time.perf_counter(), time.process_time(), 0
         idle = self.job.save if self.job else None
         try:
             while self._expects_more() and (done := self._workers.next_completed(idle)):
@@ -246,8 +246,9 @@ class Run:
                 committed += len(done.rows)
                 elapsed = time.perf_counter() - since
                 if committed >= self._scheduler.limit or elapsed > _REGROUP_SECONDS:
-                    group = max(1, min(2 * group, _MAX_GROUP, int(seconds * committed / elapsed)))
-                    since, committed = since + elapsed, 0
+                    cpu = time.process_time() - cpu_since  # With many workers, even slow items come fast.
+                    group = max(1, min(2 * group, _MAX_GROUP, int(seconds * committed / max(elapsed, cpu))))
+                    since, cpu_since, committed = since + elapsed, cpu_since + cpu, 0
                 self._workers.commit(done, group)
             self._finished = not self._active and not self._waiting
         except BaseException:
