@@ -12,8 +12,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import videos
+from onnx_models import model_of
 from pipelines import call, load, results, source
 
 import pvp
@@ -363,3 +365,19 @@ def test_a_name_that_is_not_utf8_is_journaled():
     BROKEN.clear()
     assert len(resume(job())) == 1 and resume(job()) == []
     assert_as_if_left_alone(job())
+
+
+def test_it_notices_a_change_to_the_external_data_of_a_constant():
+    model = model_of("g (float[3] x) => (y) {w = Constant<value = float[3] {1, 2, 3}>() y = Add(x, w)}")
+    model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.ones(3, np.float32)))
+    moved = {"location": "weights", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, "net.onnx", save_as_external_data=True, **moved)
+    for at in range(3):
+        np.save(f"{at}.npy", np.zeros(3, np.float32))
+    pipeline = load(
+        [source("x", "tensor", "*.npy"), call("net", "infer", params={"model": "net.onnx"})], "x -> net"
+    )
+    stop_after(1, pipeline)
+    Path("weights").write_bytes(bytes(12))
+    with pytest.raises(pvp.PvpError, match='have changed:\n  file "weights"\n'):
+        resume(pipeline)

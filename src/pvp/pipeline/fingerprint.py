@@ -35,14 +35,18 @@ def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
         given = source.given if replaced is None else Given(replaced)
         parts[f'source "{source.end}"'] = _source(source, given)
 
-    def contents(path: Path) -> Any:
-        path = path.resolve()
-        return [digest_of(file) for file in (path, *companions(path))] if path in files else str(path)
-
     code = {path for path in files if path.suffix.lower() not in CONFIG_SUFFIXES}
+
+    def contents(path: Path) -> Any:
+        if (path := path.resolve()) not in files:
+            return str(path)
+        own = companions(path, nested=False)
+        code.update({*companions(path)} - {*own})  # Apart, so the node's digest is as in 0.1's journals.
+        return [digest_of(file) for file in (path, *own)]
+
     for name, node in _nodes(graph):
         parts[f'node "{name}"'] = _plain(_node(node), contents)
-        code |= set(python_files(node))
+        code.update(python_files(node))
     for path in code:
         parts.setdefault(f'file "{path.name}"', []).append(digest_of(path))
         parts[f'file "{path.name}"'].sort()
@@ -52,7 +56,7 @@ def fingerprint(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, str]:
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """The parts that differ between two fingerprints."""
     parts = {*before, *now}
-    if _METHOD not in before:  # Journals from 0.1 lack the modules that had not been imported yet.
+    if _METHOD not in before:  # Journals from 0.1 lack late imports, and the files of nested weights.
         parts = {part for part in parts - {_METHOD} if part in before or not part.startswith("file ")}
     return sorted(part for part in parts if before.get(part) != now.get(part))
 
@@ -134,10 +138,10 @@ def file_digest(path: Path) -> str:
         return "unreadable"  # The node that reads it will say why.
 
 
-def companions(path: Path) -> list[Path]:
+def companions(path: Path, *, nested: bool = True) -> list[Path]:
     """Files that no parameter names, but which are part of this one."""
     if path.suffix.lower() != ".onnx":
         return []
     from pvp.nn.formats.files import external_data
 
-    return [path.parent / name for name in sorted(external_data(path))]
+    return [path.parent / name for name in sorted(external_data(path, nested=nested))]

@@ -100,12 +100,15 @@ def _downloaded(address: str) -> Path:
         raise ModelError(f"cannot fetch {address}: {error}") from None
 
 
-def external_data(model: Path) -> set[str]:
-    """The files in an ONNX model's folder that hold its weights. Its reader refuses any others."""
+def external_data(model: Path, *, nested: bool = True) -> set[str]:
+    """The files in an ONNX model's folder that hold its weights. Its reader refuses any others.
+
+    `nested` counts the tensors in attributes, branches and functions too.
+    """
     from pvp.nn.formats.onnx.file import parse, stored_tensors
 
     try:
-        tensors = stored_tensors(parse(model))
+        tensors = stored_tensors(parse(model)) if nested else parse(model).graph.initializer
     except ModelError:
         return set()  # Its reader says what is wrong.
     names = {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}
