@@ -1,5 +1,7 @@
 """A loaded model: it takes arrays of any size, and keeps a plan for each recent one."""
 
+import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Protocol
@@ -15,7 +17,6 @@ from pvp.nn.images import taking_images
 from pvp.nn.model import InputSpec, LayerCall, Model
 from pvp.nn.ops import Array, Shape, TensorType
 from pvp.nn.ops.base import show_shape
-from pvp.nn.preparing import PREPARING
 from pvp.nn.trace import Stage, fold_constant_layers, needed_layers, trace
 
 PLANS_KEPT = 128
@@ -133,6 +134,14 @@ _Signature = tuple[tuple[str, Shape, np.dtype[Any], bytes | None], ...]
 type _Prepared = tuple[Runner, _Stages | None, frozenset[str]]
 
 
+class _Slot:
+    """Threads that meet a new size together wait for one of them, or each would do all the work."""
+
+    def __init__(self) -> None:
+        self.prepared: _Prepared | None = None
+        self.locks: dict[int, threading.RLock] = {}  # By process, since a fork may inherit one that is held.
+
+
 class _Stages:
     """Layers that are still to run, and the plans made for them."""
 
@@ -140,16 +149,17 @@ class _Stages:
         self, layers: list[LayerCall], constants: dict[str, Array], outputs: tuple[str, ...], backend: Backend
     ) -> None:
         self.layers, self.constants, self.outputs, self.backend = layers, constants, outputs, backend
-        self._slot_for = lru_cache(PLANS_KEPT)(lambda signature, threads: list[_Prepared]())
+        self._slot_for = lru_cache(PLANS_KEPT)(lambda signature, threads: _Slot())
 
     def run(self, feeds: dict[str, Array], fixed: frozenset[str], threads: int) -> dict[str, Array]:
         signature = tuple(
             [(k, x.shape, x.dtype, x.tobytes() if k in fixed else None) for k, x in feeds.items()]
         )
-        if not (slot := self._slot_for(signature, threads)):
-            with PREPARING:
-                slot[:] = slot or [self._prepare(signature, threads)]
-        runner, later, demanded = slot[0]
+        slot = self._slot_for(signature, threads)
+        if slot.prepared is None:
+            with slot.locks.setdefault(os.getpid(), threading.RLock()):
+                slot.prepared = slot.prepared or self._prepare(signature, threads)
+        runner, later, demanded = slot.prepared
         results = runner(feeds)
         return results if later is None else later.run(results, demanded, threads)
 

@@ -1,9 +1,8 @@
-"""The one lock around tracing, planning and compiling. Running a plan never takes it."""
+"""The one lock around planning and compiling. Tracing runs users' code, so it stays outside."""
 
 import os
 import threading
 
-# Threads that meet a new size together would each do all the work, one at a time under the GIL.
 PREPARING = threading.RLock()
 # A child must not inherit half-packed weights, or LLVM in mid-compile.
 os.register_at_fork(

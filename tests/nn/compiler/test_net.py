@@ -1,8 +1,10 @@
 import gc
 import multiprocessing
+import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -62,6 +64,19 @@ def test_threads_that_meet_a_new_size_together_prepare_it_once():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(Net(MODEL, Slow()).run, [normal(1, 3, 8, 8)] * 4))
     assert len(graphs) == 1
+
+
+def test_a_layer_may_wait_for_a_thread_that_runs_another_net(net):
+    class Outer(Layer):
+        def lower(self, graph, x):
+            inner = threading.Thread(target=net.run, args=(normal(1, 3, 8, 8),), daemon=True)
+            inner.start()
+            inner.join(30)
+            assert not inner.is_alive()
+            return -x
+
+    model = replace(MODEL, layers=[LayerCall(Outer.create("outer", "Outer", {}, [], 1), ("x",), ("y",))])
+    assert_close(Net(model, Compiler(BEST)).run(x := normal(1, 3, 8, 8)), {"y": -x})
 
 
 def test_later_calls_leave_results_alone(net):
