@@ -1,4 +1,5 @@
 import itertools
+import queue
 import threading
 import time
 import weakref
@@ -129,6 +130,45 @@ def test_an_input_may_wait_for_the_result_before_it():
         for _ in run:
             answered.release()
     assert run.items == 2000
+
+
+def test_the_consumer_may_wait_for_the_input_to_take_more():
+    asked = queue.Queue(maxsize=1)
+    numbers = itertools.chain(range(8), iter(asked.get, None))
+    with load([N, call("d", double)], "n -> d", max_in_flight=8).run({"n": numbers}, workers=2) as run:
+        for more, _ in zip([*range(20), None], run):
+            time.sleep(0.005)
+            asked.put(more, timeout=10)
+        run.wait()
+    assert run.items == 28
+
+
+def test_a_result_is_not_held_back_behind_a_backlog():
+    seen = threading.Event()
+    waiting = pvp.node(lambda x: time.sleep(0.01) if x == 0 else seen.wait(10))
+    with load([N, call("w", waiting)], "n -> w").run({"n": range(8)}, workers=1) as run:
+        next(run)
+        seen.set()
+        assert all(result["w.value"] for result in run)
+
+
+def test_stopping_does_not_wait_for_the_rest_of_a_parcel():
+    slow_calls, turned = [], threading.Event()
+
+    @pvp.node
+    def turning(x: int) -> int:
+        if x >= 5000:
+            slow_calls.append(x)
+            turned.set()
+            time.sleep(0.05)
+        return x
+
+    run = load([N, call("t", turning)], "n -> t").run({"n": range(9000)}, workers=1)
+    stopper = threading.Thread(target=lambda: turned.wait(20) and run.interrupt())
+    stopper.start()
+    run.wait()
+    stopper.join()
+    assert 1 <= len(slow_calls) < 10
 
 
 def test_a_stream_that_breaks_is_an_error_after_the_rest_are_done():

@@ -103,11 +103,11 @@ def _taking_turns(run: Runner, calls: int) -> Runner:
         if len(rows) == 1:
             return run(rows)
         has_turn = turns > 0 and _turn.acquire(timeout=_LONGEST_TURN)
-        start = thread_time()
+        start, short = thread_time(), _SHORT_CALL * calls * len(rows)
         try:
             return run(rows)
         finally:
-            length = (thread_time() - start) / (_SHORT_CALL * calls * len(rows))
+            length = (thread_time() - start) / short
             might_be_short = length < 3 and turns < -_TRY_AGAIN_AFTER
             turns = _TURNS_GRANTED if length < 1 or might_be_short else turns - 1
             if has_turn:

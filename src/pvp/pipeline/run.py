@@ -294,7 +294,8 @@ class Run:
     def _start_streams(self) -> None:
         """Streams of files take turns, so that a thousand videos are not all open at once."""
         while self._waiting and (self._waiting[0].is_fleeting or self._turns_taken() < self._count):
-            stream, lane = self._waiting.popleft(), Lane()
+            stream = self._waiting.popleft()
+            lane = Lane(prompt=stream.is_fleeting)
             context = replace(
                 self._context, stream=stream.name, stop_stream=partial(self._stop_stream, stream, lane)
             )

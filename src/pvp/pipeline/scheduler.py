@@ -16,7 +16,8 @@ _DONE = -1
 class Lane:
     """One stream's items between admission and commit."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, prompt: bool = False) -> None:
+        self.prompt = prompt  # Its reader may be what the consumer waits for, so it is never left to sleep.
         self.parcels: dict[int, Parcel] = {}
         self.in_flight = 0  # Items, where the other two count parcels.
         self.admitted = 0
@@ -157,7 +158,7 @@ class Scheduler:
         """After a commit. While the lane's next one is due at once, its reader can wait for more room."""
         following = self.completed[0] if self.completed else None
         due = isinstance(following, Parcel) and following.lane is lane
-        return not due or 2 * lane.in_flight <= self.limit
+        return lane.prompt or not due or 2 * lane.in_flight <= self.limit
 
     def _meet(self, chain: int, parcel: Parcel) -> None:
         parcel.waits[chain] -= 1

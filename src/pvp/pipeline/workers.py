@@ -36,6 +36,7 @@ class Workers:
         self._lanes: dict[Lane, tuple[Sequence[Runner], threading.Condition, threading.Thread]] = {}
         self._shared: list[_Shared] = []
         self._has_place = threading.Condition(self._lock)
+        self._long_tasks: dict[int, list[Row]] = {}  # The rows of those under way that have several.
         self._busy = self._resuming = 0
         self._stopping = False
         self._looks_soon = False  # The consumer will wake by itself in a moment.
@@ -193,11 +194,13 @@ class Workers:
                 self._halt()
 
     def _run_task(self, task: Task) -> None:
-        first = task.parcels[0]
-        rows = (
-            first.rows if len(task.parcels) == 1 else [row for parcel in task.parcels for row in parcel.rows]
-        )
-        self._lanes[first.lane][0][task.chain](rows)
+        rows = [row for parcel in task.parcels for row in parcel.rows]
+        if len(rows) > 1:
+            self._long_tasks[id(rows)] = rows
+        try:
+            self._lanes[task.parcels[0].lane][0][task.chain](rows)
+        finally:
+            self._long_tasks.pop(id(rows), None)
 
     def _help(self, shared: _Shared) -> None:
         shared.helpers += 1
@@ -232,5 +235,7 @@ class Workers:
 
     def _halt(self) -> None:
         self._stopping = True
+        for rows in list(self._long_tasks.values()):
+            rows.clear()  # That ends the chain's loop. Items that were cheap may have turned slow.
         for condition in (self._has_work, self._has_result, *(entry[1] for entry in self._lanes.values())):
             condition.notify_all()
