@@ -3,19 +3,24 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
+from numpy.typing import NDArray
+
 
 def type_hints(owner: Any) -> dict[str, Any]:
-    """Of a function or class, with the names from `type` statements replaced by their values."""
-    return {name: _expanded(hint) for name, hint in get_type_hints(owner, include_extras=True).items()}
+    return {name: expanded(hint) for name, hint in get_type_hints(owner, include_extras=True).items()}
 
 
-def _expanded(hint: Any, within: tuple[TypeAliasType, ...] = ()) -> Any:
-    """An alias that is met `within` itself stays, since it would never end."""
-    if isinstance(hint, TypeAliasType) and hint not in within:
-        return _expanded(hint.__value__, (*within, hint))
+def expanded(hint: Any, within: tuple[TypeAliasType, ...] = ()) -> Any:
+    """With names from `type` statements replaced by their values. One met `within` itself stays."""
     origin, arguments = get_origin(hint), get_args(hint)
+    alias = origin or hint
+    if isinstance(alias, TypeAliasType) and alias is not NDArray and alias not in within:
+        value, given = alias.__value__, dict(zip(alias.__type_params__, arguments))
+        if free := getattr(value, "__parameters__", ()):
+            value = value[*(expanded(given.get(name, Any), within) for name in free)]
+        return expanded(value, (*within, alias))
     if origin is Annotated:
-        return Annotated[_expanded(arguments[0], within), *arguments[1:]]
+        return Annotated[expanded(arguments[0], within), *arguments[1:]]
     if arguments and origin in (Union, list, tuple, dict, Sequence):
-        return origin[*(_expanded(argument, within) for argument in arguments)]
+        return origin[*(expanded(argument, within) for argument in arguments)]
     return hint

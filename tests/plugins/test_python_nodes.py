@@ -17,6 +17,7 @@ type Mask = pvp.Image
 type Masks = list[Mask] | None
 type Tree = int | list[Tree]
 type Box = pvp.Size
+type Second[A, B] = list[B] | None
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,7 @@ type Box = pvp.Size
         (Mask, "image", "image"),
         (Masks, "list", "list[image]"),
         (Tree, "value", "any"),
+        (Second[int, Mask], "list", "list[image]"),
     ],
 )
 def test_a_lone_output_is_named_after_its_type(annotation, name, kind):

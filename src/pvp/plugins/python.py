@@ -6,6 +6,7 @@ import inspect
 import sys
 from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import Parameter
@@ -14,6 +15,7 @@ from types import ModuleType
 from typing import Any, overload
 
 from pvp.errors import PvpError, suggestion
+from pvp.hints import expanded
 from pvp.plugins import signatures
 from pvp.plugins.buckets import DataBucket, Params, describe_universal
 from pvp.plugins.context import Context
@@ -248,4 +250,6 @@ def _is_universal(function: Callable[..., Any]) -> bool:
     data, params = arguments
     if data.annotation is Parameter.empty:
         return params.name == "params" or params.annotation is Params
+    with suppress(NameError):
+        data = data.replace(annotation=expanded(data.annotation))
     return data.annotation is DataBucket or str(data.annotation).endswith("DataBucket")

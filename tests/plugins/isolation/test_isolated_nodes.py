@@ -181,6 +181,30 @@ def test_any_parallel_node_takes_a_batch_in_one_trip_and_fails_only_the_item_at_
     assert (first, third) == (-2, -6) and "SIGABRT" in crash.message and "ZeroDivision" in error.message
 
 
+def test_each_answer_in_a_batch_is_as_its_call_left_it():
+    buffer = [0]
+
+    @pvp.node
+    def refill(x: int) -> list[int]:
+        buffer[0] = x
+        return buffer
+
+    instance = isolated(describe("refill", refill, Declared()), None).open({}, Context())
+    assert instance.process_batch([(1,), (2,)]) == [[1], [2]]
+    instance.close()
+
+
+def test_a_scripts_node_may_name_the_scripts_own_alias():
+    script = {"__name__": "__main__"}
+    exec("type Count = int\ndef more(x: Count) -> Count: return x + 1", script)
+    assert outcomes(load([NUMBERS, call("n", script["more"], isolate=True)], "src -> n"), "n.int") == [
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
 def test_a_stateless_process_that_dies_between_calls_costs_nothing():
     pipeline = load([NUMBERS, call("n", double, isolate=True)], "src -> n", max_in_flight=1)
     with pipeline.run(workers=1) as run:

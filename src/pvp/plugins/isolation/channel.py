@@ -8,6 +8,7 @@ Segments have no names, so the kernel frees them however the processes end.
 import ctypes
 import io
 import mmap
+import operator
 import os
 import pickle
 import socket
@@ -16,7 +17,7 @@ import weakref
 from collections.abc import Callable
 from itertools import accumulate
 from struct import Struct
-from typing import Any
+from typing import Any, TypeAliasType
 
 import cloudpickle
 import numpy as np
@@ -35,7 +36,25 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             packed = value.copy()
             packed.flags.writeable = value.flags.writeable
             return packed.__reduce_ex__(5)
+        if type(value) is TypeAliasType and value.__module__ == "__main__":  # Which the other end lacks.
+            return operator.getitem, ([value.__value__], 0)
         return super().reducer_override(value)
+
+
+def dumps(value: Any) -> bytes:
+    stream = io.BytesIO()
+    Pickler(stream, 5).dump(value)
+    return stream.getvalue()
+
+
+class Snapshot:
+    """A value as it is now. The other end receives the value itself."""
+
+    def __init__(self, value: Any) -> None:
+        self._pickled = dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickled,)
 
 
 class Channel:

@@ -10,12 +10,11 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from itertools import starmap
 from typing import Any
 
 from pvp.plugins.contract import Instance
 from pvp.plugins.faults import frames_of, message_of
-from pvp.plugins.isolation.channel import Channel
+from pvp.plugins.isolation.channel import Channel, Snapshot
 from pvp.plugins.isolation.process import TELL_AND_DIE
 from pvp.plugins.isolation.recipe import Recipe
 
@@ -49,7 +48,8 @@ class Server:
     def _open(self, recipe: Recipe) -> bool:
         """Returns whether the node has batches of its own."""
         own = recipe.open(lambda: self._threads)
-        one_by_one = replace(own, process_batch=lambda calls: list(starmap(own.process, calls)))
+        # A node may fill the same buffer again in its next call.
+        one_by_one = replace(own, process_batch=lambda calls: [Snapshot(own.process(*one)) for one in calls])
         self._instance = own if own.process_batch else one_by_one
         return own.process_batch is not None
 

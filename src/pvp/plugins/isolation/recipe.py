@@ -14,6 +14,7 @@ import cloudpickle
 from pvp.errors import PvpError
 from pvp.plugins.context import Context
 from pvp.plugins.contract import Instance, NodeType
+from pvp.plugins.isolation.channel import dumps
 
 
 class Recipe(NamedTuple):
@@ -28,7 +29,7 @@ class Recipe(NamedTuple):
     def of(cls, kind: NodeType, params: Mapping[str, Any], context: Context) -> Recipe:
         known = context.node, context.stream, context.output_names, context.budget
         try:
-            pickled = cloudpickle.dumps((kind.describe_again, dict(params), known), 5)
+            pickled = dumps((kind.describe_again, dict(params), known))
         except Exception as error:
             raise PvpError(f"It cannot be sent to another process: {error}. Put it in a .py file.") from None
         return cls(str(Path.cwd()), list(map(str, sys.path)), _users_modules(), pickled)
