@@ -266,7 +266,6 @@ def late_import(request, monkeypatch):
     monkeypatch.setattr("sys.path", list(sys.path))
     Path("late_package/sub").mkdir(parents=True)
     Path("late_package/__init__.py").touch()
-    Path("late_package/sub/__init__.py").touch()
     Path("late_package/sub/steps.py").write_text("STEP = 1")
     Path("late_package/relay.py").write_text("from .sub.steps import *")
     Path("mine.py").write_text(f"def add(n: int) -> int:\n    {request.param}\n    return n + found.STEP")

@@ -67,12 +67,14 @@ def _imported_by(spec: ModuleSpec) -> Iterator[ModuleSpec]:
 
 def _modules_along(name: str) -> Iterator[ModuleSpec]:
     """The files of a, a.b and a.b.c, found without running any."""
-    top, *parts = name.split(".")
-    with suppress(ImportError, ValueError, KeyError):
-        spec = importlib.util.find_spec(top)
+    whole, *parts = name.split(".")
+    with suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(whole)
         while spec and not (spec.origin or "").startswith(_NOT_THE_USERS):
+            folders = list(spec.submodule_search_locations or ())
             if spec.has_location:
-                yield spec
-            if not parts or not spec.submodule_search_locations:
+                yield ModuleSpec(whole, None, origin=spec.origin, is_package=bool(folders))
+            if not (parts and folders):
                 return
-            spec = PathFinder.find_spec(f"{spec.name}.{parts.pop(0)}", spec.submodule_search_locations)
+            whole += f".{parts[0]}"
+            spec = PathFinder.find_spec(parts.pop(0), folders)  # A dotted name needs its parent imported.
