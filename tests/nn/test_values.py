@@ -48,7 +48,8 @@ x * (x != 1); x == 0; X[::-1] == x; 1 != x; x == x; u == 300; u > -1; (x > 0) * 
 u + np.arange(5) * 99; x[0, :, [0, 0]]; x[:, 0, ..., [1, 2], :]; x[:, 1, [[0], [2]]]; x[:, []]
 x[x[:, 0, 0, 0] > -9]; sum(x); x.reshape(len(x), -1); (x > 0) & (x < 2); (x > 0) | (u > 9); True ^ (x > 0)
 ~(x > 0); ~u; u & 15; u >> 2; x % 2; 7 % u; u // 7; 2 ** x; u ** (x > 0); np.square(x); np.isinf(1 / x)
-np.isfinite(1 / x); np.clip(x, 0, 1); x.clip(max=1); np.clip(u, 0.5, None); np.round(x); np.round(x / 3, 2)
+np.isfinite(1 / x); np.clip(x, 0, 1); x.clip(max=1); np.clip(u, 0.5, None); np.clip(u, -1, 300)
+np.round(x); np.round(x / 3, 2)
 np.round(u); np.sum(x, 1); np.mean(x, axis=(2, 3), keepdims=True); np.max(x); np.min(u, -1)
 np.var(u, 1, ddof=1); x.std(); np.linalg.norm(x, axis=1); np.argmax(x, 1); x.argmin(keepdims=True); x.any(1)
 np.all(x, 0); np.where(x > 0, x, 0); np.where(x, 1, 0.5); np.where(X > 0, u, x); np.dot(x, X[0, 0].T)

@@ -129,3 +129,7 @@ def test_equal_scores_rank_in_order(count):
     scores[0, 3:] = -np.inf
     expected = [sorted(range(100), key=lambda at, row=row: -row[at])[:count] for row in scores]
     assert [_best(row, count) for row in scores] == expected
+
+
+def test_a_score_that_is_no_number_ranks_last():
+    assert _best(np.array([0.1, np.nan, 0.7, 0.2]), 4) == [2, 3, 0, 1]

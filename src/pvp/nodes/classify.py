@@ -93,7 +93,8 @@ def _best(scores: pvp.Tensor, count: int) -> list[int]:
         for _ in range(count):
             best.append(at := int(left.argmax()))
             left[at] = -math.inf
-        if len(set(best)) == count:  # Or else it ran out of scores above -inf.
+        # The sort copes with too few scores above -inf, and puts NaN last.
+        if len(set(best)) == count and not math.isnan(scores.item(best[0])):
             return best
     ordered: list[int] = np.argsort(-scores, kind="stable")[:count].tolist()
     return ordered

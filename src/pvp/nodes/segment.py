@@ -59,13 +59,15 @@ def _best_class(maps: pvp.Tensor, placement: Placement) -> pvp.Image:
     """Enlarges scores and not classes, for smooth borders, but only those of classes that win somewhere."""
     first, *others = np.flatnonzero(np.bincount(maps.argmax(0).ravel())).tolist()
     mask = np.full(placement.source[::-1], first, np.min_scalar_type(len(maps) - 1))
-    best: pvp.Tensor | int = 0  # Scores count from the first class's, which so need not be enlarged.
-    for label in others:
-        scores = _on_source(np.subtract(maps[label], maps[first], dtype=np.float32), placement)
-        wins = (scores > best).view(np.uint8).astype(mask.dtype, copy=False)
-        np.maximum(mask, np.multiply(wins, label, out=wins), out=mask)  # The labels rise.
-        if label != others[-1]:
-            best = np.maximum(scores, best, out=scores)
+    if len(others) == 1:  # One map then does for both.
+        lead = _on_source(np.subtract(maps[others[0]], maps[first], dtype=np.float32), placement)
+        np.maximum(mask, (lead > 0) * mask.dtype.type(others[0]), out=mask)
+    elif others:
+        best = _on_source(maps[first].astype(np.float32), placement)
+        for label in others:
+            scores = _on_source(maps[label].astype(np.float32), placement)
+            np.maximum(mask, (scores > best) * mask.dtype.type(label), out=mask)  # The labels rise.
+            np.maximum(best, scores, out=best)
     return _without_unseen(mask, placement)
 
 

@@ -143,7 +143,7 @@ def _below(entry: str) -> str:
 def _list(written: Any, folder: Path, choices: Sequence[frozenset[str]], how: Reading) -> _Listing:
     """Of a folder or a glob, it takes the files that end in the first set of suffixes that any does."""
     if isinstance(written, Listed):
-        return _Listing("images", folder, written.paths)
+        return _Listing("images", folder, list(map(expand, written.paths)))
     if not isinstance(written, str | os.PathLike) or not str(written):
         raise PvpError(f"{written!r} will not do as a source. Name a file, a folder, a glob or a list file.")
     text = expand(written)

@@ -97,6 +97,9 @@ def _clip(
 ) -> Value:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     x = graph.constant(a, common_dtype([each for each in (a, low, high) if each is not None]))
+    if x.dtype.kind in "iu":  # A bound that the type cannot reach is no bound.
+        low = None if type(low) is int and low < np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(x.dtype).max else high
     x = x if low is None else graph.maximum(x, low)
     return x if high is None else graph.minimum(x, high)
 
