@@ -10,6 +10,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Some mirrors advise a timeout of decades, which overflows as the hub's client connects. A day does as well.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,6 +42,12 @@ def fail_skip_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"No test may skip in CI. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture
+def opencv_5():
+    if pytest.importorskip("cv2").getVersionMajor() < 5:
+        pytest.skip("its oracle is the dnn of OpenCV 5")
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,7 @@ def with_photos(example, data, folder, *names):
     return home
 
 
+@pytest.mark.usefixtures("opencv_5")
 def test_mtcnn_finds_the_astronaut_and_finishes_without_a_face(data, tmp_path):
     home = with_photos("mtcnn", data, tmp_path, "astronaut.png", "rocket.jpg")
     cv2.imwrite(home / "photos/sky.png", np.full((60, 80, 3), 200, np.uint8))

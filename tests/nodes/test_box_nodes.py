@@ -167,6 +167,7 @@ def test_redact_removes_the_detail_in_boxes_and_nothing_else(method, image):
     assert np.array_equal(hidden[~covered], image[~covered])
 
 
+@pytest.mark.usefixtures("opencv_5")
 def test_a_redacted_face_is_no_longer_found(data):
     image = cv2.imread(data / "media/astronaut.png")
     finder = cv2.FaceDetectorYN.create(

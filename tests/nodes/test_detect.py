@@ -106,6 +106,7 @@ def test_the_size_that_a_file_states_is_not_rounded(tmp_path):
     assert (found.xyxy.tolist(), found.label.tolist()) == ([[0, 0, 10, 20]], [1])
 
 
+@pytest.mark.usefixtures("opencv_5")
 def test_yunet_agrees_with_opencv_at_any_size(data):
     model = data / "models/onnx/yunet_n_dynamic/yunet_n_dynamic.onnx"
     photo = cv2.imread(data / "media/astronaut.png")

@@ -1,17 +1,16 @@
 """Where layer classes come from, and the report for a model that needs some that there are not."""
 
-import hashlib
 import importlib
 import keyword
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from pvp.modules import executed
 from pvp.nn.blame import users_traceback
 from pvp.nn.errors import LayerError, ModelError
 from pvp.nn.layer import Layer, LayerTable, layers_in
@@ -91,18 +90,9 @@ def _imported(name: str) -> ModuleType:
     if not is_module and not (path.suffix == ".py" and path.is_file()):
         raise ModelError(f"layers: there is no Python file {path}")
     try:
-        return importlib.import_module(name) if is_module else _executed(path.resolve())
+        return importlib.import_module(name) if is_module else executed(path.resolve())
     except Exception as error:
         raise LayerError(f"layers: {name} failed to load:\n{users_traceback(error)}") from error
-
-
-def _executed(path: Path) -> ModuleType:
-    """Run the file as it is now, under a name of its own, since two folders may each have a layers.py."""
-    module = ModuleType(f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # Annotations are resolved through this.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module
 
 
 def require_supported(format: str, path: Path, table: LayerTable, uses: Iterable[Use]) -> None:

@@ -1,6 +1,5 @@
 """Python functions and classes as nodes."""
 
-import hashlib
 import importlib
 import inspect
 import sys
@@ -16,6 +15,7 @@ from typing import Any, overload
 
 from pvp.errors import PvpError, suggestion
 from pvp.hints import expanded
+from pvp.modules import executed
 from pvp.plugins import signatures
 from pvp.plugins.buckets import DataBucket, Params, describe_universal
 from pvp.plugins.context import Context
@@ -96,16 +96,12 @@ class PythonLibrary:
     @classmethod
     def from_file(cls, path: Path) -> PythonLibrary:
         """Runs the file afresh, so that loading a config again picks up edits."""
-        module = ModuleType(f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
-        module.__file__ = str(path)
-        sys.modules[module.__name__] = module  # Dataclasses and pickle look for it there.
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # It may import its neighbours, as a script could.
         try:
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            return cls(executed(path))
         except (Exception, SystemExit) as error:
             raise PvpError(f'"{path}" cannot be loaded. {explain(error)}') from None
-        return cls(module)
 
     def __contains__(self, name: str) -> bool:
         member = vars(self._module).get(name)

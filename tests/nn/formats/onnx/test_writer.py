@@ -43,6 +43,7 @@ def operators(model):
 
 
 @pytest.mark.parametrize("name", ANY_SIZE.split() + ONE_SIZE.split())
+@pytest.mark.usefixtures("opencv_5")
 def test_real_caffe_models(data, name):
     folder = data / "models/caffe" / name
     net = net_of(*folder.glob("*.prototxt"), *folder.glob("*.caffemodel"), layers=[WAIFU2X_LAYERS])
