@@ -4,12 +4,24 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from compiled import BEST, TARGETS, assert_close, check, cramped, graph_of, normal, run_guarded, weights
+from compiled import (
+    BEST,
+    TARGETS,
+    assert_close,
+    check,
+    cramped,
+    graph_of,
+    methods,
+    normal,
+    run_guarded,
+    weights,
+)
+from numpy.lib.stride_tricks import sliding_window_view
 from random_graphs import quantized_net, random_input, random_net
 
 from pvp.nn import ops
 from pvp.nn.backends import Compiler
-from pvp.nn.kernels.elements import BF16, BYTE
+from pvp.nn.kernels.elements import BF16, BYTE, integer_products
 
 
 def precisions(function, x, target, precision="fp32"):
@@ -37,8 +49,31 @@ def test_weights_are_multiplied_as_bytes_if_they_fit(dtype, largest):
         return graph.conv(graph.apply(ops.Dequantize(0.03, 77), quantized), weight, pads=1)
 
     x = normal(1, 20, 9, 9)
-    assert precisions(net, x, BEST) == ["int8" if largest < 255 and BYTE.has_dot(BEST) else "fp32"]
+    assert precisions(net, x, BEST) == ["int8" if largest < 255 and integer_products(BEST) else "fp32"]
     check(net, x)
+
+
+@pytest.mark.parametrize("target", [x for x in TARGETS.values() if x.is_x86], ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    ("inputs", "zero", "method"),
+    [(64, 0, "winograd"), (1826, 0, "winograd"), (1900, 0, "direct"), (64, 9, "direct")],
+)
+def test_without_vnni_the_largest_sums_are_exact(target, inputs, zero, method):
+    target, random = replace(target, dots=()), np.random.default_rng(0)
+    steps = random.choice([-128, 127], (24, inputs, 3, 3))
+    steps[0], steps[1], steps[:, 0, 0, 0] = -128, 127, 1
+    x = random.choice(np.uint8([0, 255]), (2, 9, 11, inputs))
+    x[0] = 255
+
+    def net(graph, x):
+        pixels = graph.apply(ops.Dequantize(1.0, zero), x.transpose(0, 3, 1, 2))
+        return graph.conv(pixels, steps.astype(np.float32), pads=1)
+
+    assert any(one.startswith(method) for step in methods(net, x, target=target) for one in step)
+    padded = np.pad(x.astype(np.int64) - zero, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    exact = np.einsum("nyxcij,ocij->noyx", sliding_window_view(padded, (3, 3), (1, 2)), steps)
+    tolerance = 2e-7 if zero else 0  # A zero point is taken off in float32.
+    assert_close(check(net, x, target=target), {"y0": exact.astype(np.float32)}, tolerance)
 
 
 def test_quantising_saturates_and_rounds_ties_to_even():

@@ -19,7 +19,7 @@ from onnx_models import model_of, run_in_onnxruntime, saved
 import pvp
 from pvp.nn.codegen.targets import host_target
 from pvp.nn.formats.onnx.writer import to_onnx
-from pvp.nn.kernels.elements import BF16, BYTE
+from pvp.nn.kernels.elements import BF16, integer_products
 from pvp.nn.quantization import quantizer
 from pvp.nn.quantization.balancing import balanced
 from pvp.nn.quantization.calibration import Calibration
@@ -116,7 +116,7 @@ def test_max_error_keeps_the_layer_that_loses_most(tmp_path):
     )
     assert result.accuracy["y"].error <= 0.05
     used = {x.name: x.precision for x in pvp.nn.summarize(pvp.nn.load(result.path)).layers if x.precision}
-    assert used == {"first": "int8" if BYTE.has_dot(host_target()) else "fp32", "second": "fp32"}
+    assert used == {"first": "int8" if integer_products(host_target()) else "fp32", "second": "fp32"}
     written = result.path.read_bytes()
     with pytest.raises(pvp.nn.ModelError, match='"first", which loses least'):
         pvp.nn.quantize(path, max_error=1e-5, **options)

@@ -95,9 +95,10 @@ class Direct(Kernel):
         for number, offset in self.patch.runs(code):
             panel = weights + number * (words * len(block.counts) * code.lanes)
             tile.accumulate(origins, offset, panel, words, self.weight_stride, lookahead)
-        for pixel, sums in zip(pixels, tile.totals()):
+        for pixel, sums in zip(pixels, tile.sums()):
             for i, (total, count) in enumerate(zip(sums, block.counts)):
-                self.epilogue.store(code, total, pixel, block.channel + i * code.lanes, count)
+                result = self.patch.element.total(total)
+                self.epilogue.store(code, result, pixel, block.channel + i * code.lanes, count)
 
 
 @dataclass(frozen=True)

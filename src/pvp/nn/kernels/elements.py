@@ -21,6 +21,8 @@ class Element(NamedTuple):
 
     def encode(self, numbers: Array) -> Array:
         """Constants as they are stored. Signed bytes keep their bits."""
+        if self is SHORT:
+            return numbers.astype(np.int16).view(self.dtype)
         if self is not BF16:
             return numbers.astype(self.dtype, copy=False)
         bits = numbers.astype(np.float32).view(np.uint32)
@@ -45,6 +47,11 @@ class Element(NamedTuple):
         code = address.code
         if isinstance(value, Flag):
             value = value.cast("zext", Int, f"<{code.lanes} x i8>")
+        elif self is SHORT and isinstance(value, Vector):  # Of whole numbers.
+            whole = value.cast("fptosi", Int, f"<{code.lanes} x i32>")
+            value = whole.cast("trunc", Int, f"<{code.lanes} x i16>")
+        elif self is SHORT:
+            value = value.cast("zext", Int, f"<{code.lanes} x i16>")
         elif self is BF16:
             code.features.add(_feature(code.target, self))
             rounded = value.cast("fptrunc", Vector, f"<{code.lanes} x bfloat>")
@@ -55,6 +62,12 @@ class Element(NamedTuple):
         """sums + inputs · weights, lane by lane. All three travel as float32, whatever their bits mean."""
         if self is FP32:
             return inputs.fma(weights, sums)
+        if self is SHORT:
+            code, whole = sums.code, sums.bits()
+            pairs = (x.cast("bitcast", Int, f"<{2 * code.lanes} x i16>") for x in (inputs, weights))
+            products = code.call(Int, whole.type, _SHORT_DOTS[code.target.name], *pairs)
+            # Without the fence LLVM regroups the additions, and runs out of registers.
+            return (whole + products).cast("bitcast", Vector, sums.type).intrinsic("arithmetic.fence")
         code, feature = sums.code, _feature(sums.code.target, self)
         code.features.add(feature)
         narrow = f"<{code.lanes * self.pack} x {'bfloat' if self is BF16 else 'i8'}>"
@@ -66,9 +79,11 @@ class Element(NamedTuple):
 
     def total(self, sums: Vector) -> Vector:
         """What `dot` has summed, as float32."""
-        return sums.bits().cast("sitofp", Vector, sums.type) if self is BYTE else sums
+        return sums.bits().cast("sitofp", Vector, sums.type) if self in (BYTE, SHORT) else sums
 
     def has_dot(self, target: Target) -> bool:
+        if self is SHORT:
+            return target.name in _SHORT_DOTS
         return self is FP32 or any(feature in target.dots for feature in _DOTS[self.name])
 
 
@@ -76,8 +91,10 @@ FP32 = Element("fp32", np.dtype(np.float32), "float")
 # NumPy has no bfloat16, and importing ml_dtypes for one takes 0.4 s.
 BF16 = Element("bf16", np.dtype([("bf16", np.uint16)]), "i16")
 BYTE = Element("int8", np.dtype(np.uint8), "i8")  # Unsigned in tensors, signed in weights.
+# Bytes, widened for a CPU that has no dot product of them. x86's one for bytes before VNNI saturates.
+SHORT = Element("int8", np.dtype([("short", np.int16)]), "i16")
 BOOL = Element("bool", np.dtype(bool), "i8")
-ELEMENTS = {element.dtype: element for element in (FP32, BF16, BYTE, BOOL)}
+ELEMENTS = {element.dtype: element for element in (FP32, BF16, BYTE, SHORT, BOOL)}
 
 _DOTS = {
     "bf16": {"avx512bf16": "llvm.x86.avx512bf16.dpbf16ps.512", "bf16": "llvm.aarch64.neon.bfdot.{}"},
@@ -87,6 +104,16 @@ _DOTS = {
         "dotprod": "llvm.aarch64.neon.sdot.{}",
     },
 }
+_SHORT_DOTS = {
+    "avx512": "llvm.x86.avx512.pmaddw.d.512",
+    "avx2": "llvm.x86.avx2.pmadd.wd",
+    "sse": "llvm.x86.sse2.pmadd.wd",
+}
+
+
+def integer_products(target: Target) -> Element | None:
+    """What bytes are multiplied as, if the target can sum their products exactly."""
+    return next((element for element in (BYTE, SHORT) if element.has_dot(target)), None)
 
 
 def _feature(target: Target, element: Element) -> str:

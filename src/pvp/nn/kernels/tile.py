@@ -119,7 +119,7 @@ class Tile:
         unroll = depth if depth % UNROLL and depth < 6 * UNROLL and not code.target.by_element else UNROLL
         for start, steps in code.vectors(depth, unroll):
             assert isinstance(steps, int)
-            sums = [[total.value for total in row] for row in self._sums]
+            sums = self.sums()
             sources, panel = [(x + offset).of("float") + start for x in inputs], weights + start * stride
             for k in range(steps):
                 row = [
@@ -135,8 +135,9 @@ class Tile:
             if lookahead:
                 lookahead.advance()
 
-    def totals(self) -> list[list[Vector]]:
-        return [[self._element.total(total.value) for total in row] for row in self._sums]
+    def sums(self) -> list[list[Vector]]:
+        """As the element's `dot` leaves them."""
+        return [[total.value for total in row] for row in self._sums]
 
     def _input(self, source: Pointer, k: int, steps: int) -> Vector:
         code = self._code

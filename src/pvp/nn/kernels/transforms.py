@@ -72,5 +72,5 @@ def _combination(coefficients: Sequence[float], values: Sequence[Vector]) -> Vec
     (c, value), *rest = sorted(terms, key=lambda term: term[0] != 1)  # A 1 in front saves a multiply.
     total = value * c
     for c, value in rest:
-        total = value.fma(c, total)
+        total = total + value if c == 1 else value.fma(c, total)
     return total

@@ -1,14 +1,18 @@
 """Convolution with fewer multiplies: transform tiles of the input, multiply, and transform back."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
-from pvp.nn.kernels.elements import Element
+from pvp.nn.kernels.elements import SHORT, Element, to_float
 from pvp.nn.kernels.epilogue import Epilogue
 from pvp.nn.kernels.source import Source
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 from pvp.nn.kernels.transforms import Transform
+
+SHORT_SCALE = 4
+"""Integer weights are multiplied by this, since their transform halves them along each axis."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class Winograd(Kernel):
                         self.element.store(self._place(code, first_slot, i, j), value)
 
     def _load(self, code: KernelCode, stack: list[Pointer], offset: Index, count: Index) -> Vector:
-        parts: list[Vector] = [self.source.element.load(row + offset, count) for row in stack]
+        parts = [to_float(self.source.element.load(row + offset, count)) for row in stack]
         if len(parts) == 1:
             return parts[0]
         picks = [k * code.lanes + lane for k in range(len(parts)) for lane in range(self.source.channels)]
@@ -129,7 +133,7 @@ class Winograd(Kernel):
             tile = Tile(code, self.tile_pixels, block.counts, self.element)
             tile.accumulate(inputs, block.group * depth, weights, depth, lookahead=lookahead)
             products = code.pointer("products") + base + block.column
-            for i, sums in enumerate(tile.totals()):
+            for i, sums in enumerate(tile.sums()):
                 for j, total in enumerate(sums):
                     code.store(products + (i * self.tile_stride + j * code.lanes), total)
 
@@ -144,10 +148,21 @@ class Winograd(Kernel):
             for channel, count in code.vectors(self.blocks.channels):
                 halfway = [
                     self.down.backward(
-                        [code.load(self._place(code, slots + channel, i, j)) for i in range(self.down.size)]
+                        [self._sum(code, slots + channel, i, j) for i in range(self.down.size)]
                     )
                     for j in range(self.across.size)
                 ]
                 for row, values in reversed(list(zip(rows, zip(*halfway)))):
                     for column, value in reversed(list(zip(columns, self.across.backward(values)))):
-                        self.epilogue.store(code, value, row + column, first + channel, count)
+                        self.epilogue.store(code, self._result(value), row + column, first + channel, count)
+
+    def _sum(self, code: KernelCode, first_slot: Pointer, row: int, column: int) -> Any:
+        """Integers stay integers to the end, since float32 would round the large ones."""
+        sums = code.load(self._place(code, first_slot, row, column))
+        return sums.bits() if self.element is SHORT else sums
+
+    @staticmethod
+    def _result(value: Vector | Int) -> Vector:
+        if isinstance(value, Vector):
+            return value
+        return (value >> SHORT_SCALE.bit_length() - 1).cast("sitofp", Vector, value.code.vector_type)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pvp.nn import ops
 from pvp.nn.graph import Value
-from pvp.nn.kernels.elements import BYTE, byte_offset
+from pvp.nn.kernels.elements import BYTE, byte_offset, integer_products
 from pvp.nn.ops import Array, Op, TensorType
 from pvp.nn.passes.rewriter import Rewriter, rule
 from pvp.nn.weights import WeightStore
@@ -106,7 +106,7 @@ def convolve_bytes(graph: Rewriter, op: ops.Conv, x: Value, weight: Value) -> Va
         return None
     whole = graph.store.derive(_whole_weights, weight.constant, scales.tobytes())
     (source, given), offset = steps, 0 if depthwise else byte_offset(graph.target)
-    if depthwise or BYTE.has_dot(graph.target):
+    if depthwise or integer_products(graph.target):
         totals = graph.apply(ByteConv(op.window, op.groups, given.zero, offset), source, whole)
         centred = totals - graph.per_channel(totals, (given.zero - offset) * sums)
     else:  # Whole numbers multiply exactly in float32 too.

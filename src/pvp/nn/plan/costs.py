@@ -8,11 +8,12 @@ hundreds of sizes compiles few.
 """
 
 import math
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pvp.nn.codegen.targets import Target
-from pvp.nn.kernels.elements import BF16, FP32, Element
+from pvp.nn.kernels.elements import FP32, SHORT, Element
 from pvp.nn.kernels.transforms import MAX_SIZE, Transform
 from pvp.nn.ops import Window
 
@@ -31,6 +32,12 @@ class Tiling(NamedTuple):
 
     def cycles(self, pixels: int) -> float:
         return self.step_cycles * math.ceil(pixels / self.pixels)
+
+
+@cache
+def for_products(target: Target, element: Element) -> Target:
+    """The target as tiles of this element find it."""
+    return replace(target, fused=False) if element is SHORT else target
 
 
 def _step_cycles(target: Target, pixels: int, vectors: int) -> float:
@@ -123,11 +130,11 @@ def best_winograd(target: Target, conv: ConvShape, rate: float) -> WinogradChoic
     return best if best.cycles < 0.98 * usual.cycles - _WORTH_A_TRANSFORM else usual
 
 
-def bf16_winograd(target: Target, conv: ConvShape, rate: float) -> WinogradChoice | None:
-    """Only the smallest transform is accurate enough, since it only adds, subtracts and halves."""
+def narrow_winograd(target: Target, conv: ConvShape, rate: float, element: Element) -> WinogradChoice | None:
+    """The smallest transform only adds, subtracts and halves. So bf16 bears it, and integers stay exact."""
     if conv.window.kernel != (3, 3) or conv.window.strides != (1, 1) or conv.window.dilations != (1, 1):
         return None
-    return winograd_cost(target, conv, rate, Transform(2, 3), Transform(2, 3), BF16)
+    return winograd_cost(target, conv, rate, Transform(2, 3), Transform(2, 3), element)
 
 
 def winograd_cost(

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pvp.nn.kernels.elements import FP32, Element
+from pvp.nn.kernels.elements import FP32, SHORT, Element
 from pvp.nn.kernels.tile import Blocks
 from pvp.nn.kernels.transforms import Transform
+from pvp.nn.kernels.winograd import SHORT_SCALE
 from pvp.nn.ops import Array
 from pvp.nn.weights import WeightStore
 
@@ -53,6 +54,7 @@ def pack_winograd(
     """A matrix for each point, whose rows go by phase of the stride and input channel."""
     _, inputs, rows, columns = weight.shape
     matrix = np.kron(down.weight_matrix(), across.weight_matrix()).astype(np.float32)
+    matrix *= SHORT_SCALE if element is SHORT else 1
     depth = math.prod(strides) * inputs // element.pack
     packed = store.zeros((len(matrix), blocks.groups * blocks.padded_channels, depth))
     for panels, part in _panels(packed, weight, blocks):

@@ -6,8 +6,9 @@ import numpy as np
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.kernels.direct import Direct, Patch, ZeroSkipping
+from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.tile import Blocks
-from pvp.nn.plan.costs import ConvShape, best_tiling
+from pvp.nn.plan.costs import ConvShape, best_tiling, for_products
 from pvp.nn.plan.jobs.base import (
     POINTWISE,
     Context,
@@ -31,33 +32,36 @@ _SKIPPING_CHUNK = 256
 
 
 class DirectJob(ImageJob):
-    def __init__(self, context: Context, conv: Convolution, skipping: bool) -> None:
+    def __init__(self, context: Context, conv: Convolution, element: Element, skipping: bool) -> None:
+        """A source that is not stored as `element` is converted a band at a time."""
         super().__init__(conv.source, conv.window, conv.results)
         source, shape = conv.source, conv.shape
-        self.weight_bytes, self._fill = conv.weight.size * source.dtype.itemsize, conv.fill
+        self.weight_bytes, self._fill = conv.weight.size * element.dtype.itemsize, conv.fill
         self._origins: dict[tuple[int, ...], Address] = {}
-        in_whole_words = source.is_dense_along(3) and shape.inputs % source.element.pack == 0
-        self._staged = any(map(any, conv.window.pads)) or not in_whole_words
+        in_whole_words = source.is_dense_along(3) and shape.inputs % element.pack == 0
+        self._staged = any(map(any, conv.window.pads)) or not in_whole_words or source.element is not element
         self._flat = conv.window == POINTWISE and not self._staged and continues_across_images(source)
-        patch = self._patch(shape.inputs)
+        patch = self._patch(shape.inputs, element)
         self.kernel, self._chunk = (self._skipping if skipping else self._plain)(context.target, shape, patch)
         packed = context.store.derive(pack_direct, conv.weight, self.kernel.blocks, patch.run, patch.element)
         self._weights = constant(packed, "packed")
 
-    def _patch(self, inputs: int) -> Patch:
+    def _patch(self, inputs: int, element: Element) -> Patch:
         source, (rows, columns) = self.source, self.window.kernel
         spacing = (source.shape[3] if self._staged else source.strides[2]) * self.window.dilations[1]
         even = pixel_stride(source) if self._flat else None
         if columns == 1 or spacing == inputs:
-            return Patch(rows, 1, columns * inputs, 0, source.element, even)
-        return Patch(rows, columns, inputs, spacing, source.element, even)
+            return Patch(rows, 1, columns * inputs, 0, element, even)
+        return Patch(rows, columns, inputs, spacing, element, even)
 
     def _plain(self, target: Target, shape: ConvShape, patch: Patch) -> tuple[Direct | ZeroSkipping, int]:
         """The kernel, and the pixels whose inputs fill a third of L2. All the weights pass over those."""
         read = self.source.shape[3] * math.prod(map(min, self.window.kernel, self.window.strides))
-        chunk = max(target.l2_bytes // 3 // (read * self.source.dtype.itemsize), 64)
+        chunk = max(target.l2_bytes // 3 // (read * patch.element.dtype.itemsize), 64)
         pixels = math.prod(self.out.shape[:3])
-        tiling = best_tiling(target, pixels, shape.outputs, patch.depth * shape.groups)
+        tiling = best_tiling(
+            for_products(target, patch.element), pixels, shape.outputs, patch.depth * shape.groups
+        )
         blocks = Blocks(shape.outputs, tiling.vectors, target.lanes, shape.groups)
         streams = self.weight_bytes > _SMALL_WEIGHTS and pixels > 1
         lines = blocks.prefetch_lines(math.ceil(min(pixels, chunk) / tiling.pixels)) if streams else 0
@@ -82,7 +86,7 @@ class DirectJob(ImageJob):
         padded_width = self.source.shape[2] + sum(self.window.pads[1])
         for band in [part] if self._flat else part.bands(max(self._chunk // width, 1)):
             if self._staged:
-                source, staging = stage(self, band, padded_width, self._fill)
+                source, staging = stage(self, band, padded_width, self.kernel.patch.element, self._fill)
                 x, task = source.at(), task + staging
             else:
                 source, x = self.source, self.source.at(band.images.start, self.reach(band.rows).start)

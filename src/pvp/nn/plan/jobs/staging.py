@@ -1,5 +1,6 @@
 """A thread's working memory, and copies of a job's input in it."""
 
+from pvp.nn.kernels.elements import Element
 from pvp.nn.kernels.strided import Frame
 from pvp.nn.ops import TensorType
 from pvp.nn.plan.jobs.base import ImageJob, Part, Share
@@ -16,11 +17,11 @@ def work_memory(after: Address, size: int) -> Address:
     return Address(buffer, start)
 
 
-def stage(job: ImageJob, part: Part, columns: int, fill: int = 0) -> tuple[View, Task]:
+def stage(job: ImageJob, part: Part, columns: int, element: Element, fill: int = 0) -> tuple[View, Task]:
     """What `part` reads, as rows of `columns` adjacent pixels with the padding written out."""
     reach, rows, (_, _, width, channels) = job.reach(part.rows), job.source_rows(part.rows), job.source.shape
     shape = len(part.images), len(reach), columns, channels
-    staged = View.fresh("work", TensorType(shape, job.source.dtype))
+    staged = View.fresh("work", TensorType(shape, element.dtype))
     staged.buffer.size += 4  # A tile reads whole words.
     top, left = rows.start - reach.start, job.window.pads[1][0]
     kept, task = range(min(width, columns - left)), Task()

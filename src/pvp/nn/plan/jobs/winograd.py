@@ -6,7 +6,7 @@ from dataclasses import replace
 from pvp.nn.kernels.source import Source
 from pvp.nn.kernels.tile import Blocks
 from pvp.nn.kernels.winograd import Winograd
-from pvp.nn.plan.costs import WinogradChoice, best_tiling
+from pvp.nn.plan.costs import WinogradChoice, best_tiling, for_products
 from pvp.nn.plan.jobs.base import Context, Convolution, ImageJob, Part, Share
 from pvp.nn.plan.jobs.staging import stage, work_memory
 from pvp.nn.plan.packing import pack_winograd
@@ -23,8 +23,9 @@ class WinogradJob(ImageJob):
         steps = down.size * across.size * conv.source.shape[3] * math.prod(strides) // element.pack
         # How weights round in their transform depends on their blocks, so the batch must not change those.
         own_tiles = tiles // len(self.whole.images)
-        tiling = best_tiling(target, own_tiles, shape.outputs, steps)
-        batched = best_tiling(target, tiles, shape.outputs, steps, tiling.vectors)
+        tiler = for_products(target, element)
+        tiling = best_tiling(tiler, own_tiles, shape.outputs, steps)
+        batched = best_tiling(tiler, tiles, shape.outputs, steps, tiling.vectors)
         # A batch may yet go image by image, so it gets another tile only for a clear gain.
         pixels = (batched if batched.cycles(tiles) < 0.8 * tiling.cycles(tiles) else tiling).pixels
         blocks = Blocks(shape.outputs, tiling.vectors, target.lanes, shape.groups)
@@ -78,7 +79,7 @@ class WinogradJob(ImageJob):
         task, across = Task(), self.kernel.across
         columns = self._tiles_across * across.outputs + across.taps - 1
         for band in part.bands(max(2048 // self.out.shape[2], 1), self.row_multiple):
-            staged, staging = stage(self, band, columns * self.window.strides[1])
+            staged, staging = stage(self, band, columns * self.window.strides[1], self.source.element)
             (_, height, _, _), (image_stride, row_stride, _, _) = staged.shape, staged.strides
             window = self.window_arguments(band)
             window.update(x=staged.at(), top=0, left=0, height=height, width=columns)
