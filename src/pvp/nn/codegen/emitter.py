@@ -7,6 +7,7 @@ needed at each start, as the key of the kernel cache.
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, zip_longest
 
 from pvp.nn.codegen.targets import Target
 from pvp.nn.codegen.values import Flag, Index, Int, Pointer, Register, Vector, mangled
@@ -69,6 +70,17 @@ class Code:
         self._lines, self._known = self._entry, {}
         yield
         self._lines, self._known = body, known
+
+    def interleaved[R](self, strands: Sequence[Callable[[], R]]) -> list[R]:
+        """Emit independent runs of straight-line code, an instruction of each in turn."""
+        body, known, results, emitted = self._lines, self._known, [], []
+        for strand in strands:
+            self._lines, self._known = [], dict(known)
+            results.append(strand())
+            emitted.append(self._lines)
+        self._lines, self._known = body, known
+        body += filter(None, chain.from_iterable(zip_longest(*emitted)))
+        return results
 
     def _fresh(self, prefix: str) -> str:
         self._names += 1

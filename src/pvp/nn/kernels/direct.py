@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pvp.nn.codegen.values import Index, Int, Pointer, Variable
 from pvp.nn.kernels.base import Kernel, KernelCode
 from pvp.nn.kernels.elements import Element
-from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.epilogue import Epilogue, Output
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 
 
@@ -95,10 +95,12 @@ class Direct(Kernel):
         for number, offset in self.patch.runs(code):
             panel = weights + number * (words * len(block.counts) * code.lanes)
             tile.accumulate(origins, offset, panel, words, self.weight_stride, lookahead)
-        for pixel, sums in zip(pixels, tile.sums()):
-            for i, (total, count) in enumerate(zip(sums, block.counts)):
-                result = self.patch.element.total(total)
-                self.epilogue.store(code, result, pixel, block.channel + i * code.lanes, count)
+        outputs = [
+            Output(self.patch.element.total(total), pixel, block.channel + i * code.lanes, count)
+            for pixel, sums in zip(pixels, tile.sums())
+            for i, (total, count) in enumerate(zip(sums, block.counts))
+        ]
+        self.epilogue.store(code, outputs)
 
 
 @dataclass(frozen=True)
@@ -190,8 +192,8 @@ class ZeroSkipping(Kernel):
                 for i in vectors:
                     sums[i].value = x.fma(code.load(row + i * lanes), sums[i].value)
             with code.when(is_last):
-                for i, count in enumerate(block.counts):
-                    self.epilogue.store(code, sums[i].value, pixel, block.channel + i * lanes, count)
+                places = [(pixel, block.channel + i * lanes, count) for i, count in enumerate(block.counts)]
+                self.epilogue.store(code, [Output(x.value, *place) for x, place in zip(sums, places)])
             if self.panels > 1:
                 with code.when(~is_last):
                     for i in vectors:

@@ -1,7 +1,9 @@
 """The one way that results leave a kernel: through a formula, into a channels-last tensor."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import batched
 from typing import Any, NamedTuple
 
 from pvp.nn.codegen import vector_math
@@ -45,6 +47,19 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "byte_to_float": to_float,
     "to_byte": to_byte,
 }
+_AT_ONCE = 6  # Vectors through a long formula. The best of 2 to 12 for SiLU, on Zen 3.
+_POLYNOMIALS = {"exp", "log", "erf", "tanh", "sigmoid", "sigmoid_times", "softplus"}
+
+
+def is_long(formula: Formula) -> bool:
+    return any(step.function in _POLYNOMIALS for step in formula.steps)
+
+
+class Output(NamedTuple):
+    result: Register
+    pixel: Index
+    channel: Index
+    lanes: Index
 
 
 class Operand(NamedTuple):
@@ -63,19 +78,26 @@ class Epilogue(NamedTuple):
     pixel_stride: int
     element: Element
 
-    def store(self, code: KernelCode, result: Register, pixel: Index, channel: Index, count: Index) -> None:
-        inputs = [result]
+    def store(self, code: KernelCode, outputs: Sequence[Output]) -> None:
+        """In their order. Older x86 cores look too few steps ahead to overlap long formulas by themselves."""
+        at_once = _AT_ONCE if is_long(self.formula) and code.target.name in ("avx2", "sse") else 1
+        for group in batched(outputs, at_once, strict=False):
+            inputs = [[output.result, *self._operands(code, output)] for output in group]
+            values = code.interleaved([partial(self.formula.evaluate, VECTOR_FUNCTIONS, x) for x in inputs])
+            for (_, pixel, channel, count), value in zip(group, values):
+                destination = code.pointer("out", self.element.ir) + pixel * self.pixel_stride + channel
+                self.element.store(destination, value, count)
+
+    def _operands(self, code: KernelCode, output: Output) -> Iterator[Register]:
         for i, operand in enumerate(self.operands):
             address = code.pointer(f"operand{i}", operand.element.ir)
             if operand.pixel_stride:
-                address += pixel * operand.pixel_stride
+                address += output.pixel * operand.pixel_stride
             if operand.channel_stride:
-                inputs.append(operand.element.load(address + channel, count, fixed=True))
+                yield operand.element.load(address + output.channel, output.lanes, fixed=True)
             else:
                 single = operand.element.load_raw(address, 1, None, fixed=True)
-                inputs.append(operand.element.widen(code.shuffle([single], [0] * code.lanes)))
-        destination = code.pointer("out", self.element.ir) + pixel * self.pixel_stride + channel
-        self.element.store(destination, self.formula.evaluate(VECTOR_FUNCTIONS, inputs), count)
+                yield operand.element.widen(code.shuffle([single], [0] * code.lanes))
 
     def prefetch(self, code: KernelCode, pixel: Index, channel: Index) -> None:
         """Ask early for the lines that `store` will touch at this place."""

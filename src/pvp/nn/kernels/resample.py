@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pvp.nn.codegen.values import Index, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
 from pvp.nn.kernels.elements import Element
-from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.epilogue import Epilogue, Output
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Resample(Kernel):
                             for row in rows
                         ]
                         pixel = (image * height + y) * width + x
-                        self.epilogue.store(code, _mix(mixed, row_weights), pixel, channel, count)
+                        self.epilogue.store(code, [Output(_mix(mixed, row_weights), pixel, channel, count)])
 
 
 def _table(code: KernelCode, axis: str, taps: int, position: Index) -> tuple[list[Index], list[Vector]]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
 from pvp.nn.kernels.elements import to_float
-from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.epilogue import Epilogue, Output
 from pvp.nn.kernels.source import Source
 from pvp.nn.ops import Window
 
@@ -49,8 +49,11 @@ class Sliding(Kernel):
                     bases = self._bases(code, image, top, left)
                     for channel, count in code.vectors(self.source.channels):
                         totals = self._combine(code, bases, channel, count)
-                        for (i, j), total in sorted(totals.items(), key=lambda item: -item[0][0]):
-                            self.epilogue.store(code, total, starts[i] + left + j, channel, count)
+                        outputs = [
+                            Output(totals[i, j], starts[i] + left + j, channel, count)
+                            for i, j in sorted(totals, key=lambda position: -position[0])
+                        ]
+                        self.epilogue.store(code, outputs)
 
     def _bases(self, code: KernelCode, image: Index, top: Index, left: Int) -> dict[Position, Pointer]:
         """For each input, the row that it is read from. Only columns near a tile's sides can be padding."""

@@ -6,7 +6,7 @@ from typing import Any
 from pvp.nn.codegen.values import Index, Int, Pointer, Vector
 from pvp.nn.kernels.base import Kernel, KernelCode
 from pvp.nn.kernels.elements import SHORT, Element, to_float
-from pvp.nn.kernels.epilogue import Epilogue
+from pvp.nn.kernels.epilogue import Epilogue, Output
 from pvp.nn.kernels.source import Source
 from pvp.nn.kernels.tile import Block, Blocks, Lookahead, Tile
 from pvp.nn.kernels.transforms import Transform
@@ -153,8 +153,11 @@ class Winograd(Kernel):
                     for j in range(self.across.size)
                 ]
                 for row, values in reversed(list(zip(rows, zip(*halfway)))):
-                    for column, value in reversed(list(zip(columns, self.across.backward(values)))):
-                        self.epilogue.store(code, self._result(value), row + column, first + channel, count)
+                    outputs = [
+                        Output(self._result(value), row + column, first + channel, count)
+                        for column, value in zip(columns, self.across.backward(values))
+                    ]
+                    self.epilogue.store(code, outputs[::-1])
 
     def _sum(self, code: KernelCode, first_slot: Pointer, row: int, column: int) -> Any:
         """Integers stay integers to the end, since float32 would round the large ones."""

@@ -9,6 +9,7 @@ import numpy as np
 from pvp.nn.codegen.targets import Target
 from pvp.nn.formula import Formula
 from pvp.nn.kernels.elements import BF16, BYTE, FP32, Element
+from pvp.nn.kernels.epilogue import is_long
 from pvp.nn.kernels.resample import Resample
 from pvp.nn.kernels.sliding import Combine, Sliding
 from pvp.nn.ops import Array, Window
@@ -19,7 +20,6 @@ from pvp.nn.plan.views import View, constant
 
 # Operations in one tile, beyond which unrolled code stops fitting the instruction cache.
 _MOST_UNROLLED = 512
-_POLYNOMIALS = {"exp", "log", "erf", "tanh", "sigmoid", "sigmoid_times", "softplus"}
 _LOWEST: dict[Element, float] = {FP32: float(np.finfo(np.float32).min), BF16: -np.inf, BYTE: 0}
 
 
@@ -60,7 +60,7 @@ def _tile(target: Target, window: Window, height: int, width: int, formula: Form
     taps = math.prod(window.kernel)
     overlap = window.dilations[0] == 1 and window.kernel[0] > window.strides[0] + 1
     # NEON takes no operand from memory, so a large window and a polynomial's constants crowd out the sums.
-    crowded = target.by_element and any(step.function in _POLYNOMIALS for step in formula.steps)
+    crowded = target.by_element and is_long(formula)
     if crowded or (target.by_element and taps > 9):
         overlap, width = False, min(width, 4) if crowded else width
     rows = 2 if overlap and height > 1 and 2 * taps <= _MOST_UNROLLED else 1
