@@ -26,6 +26,7 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     dots: tuple[str, ...] = ()  # Optional features with dot products of narrow types, by LLVM's names.
+    skips_below: float = 0.98  # Zeros are skipped if the cost model puts that below this share of the time.
 
     @property
     def is_x86(self) -> bool:
@@ -65,7 +66,7 @@ def runnable_targets() -> dict[str, Target]:
     """The targets that this machine can run, best first, with its own cache sizes."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    caches = _host_cache_bytes()
+    caches, is_zen = _host_cache_bytes(), llvm.get_host_cpu_name().startswith("znver")
     return {
         name: replace(
             x,
@@ -73,6 +74,9 @@ def runnable_targets() -> dict[str, Target]:
             l1_bytes=caches.get(1, x.l1_bytes),
             l2_bytes=caches.get(2, x.l2_bytes),
             dots=tuple(filter(features.get, x.dots)),
+            skips_below=x.skips_below
+            if is_zen
+            else 0.8,  # Skylake takes a quarter longer than the model says.
         )
         for name, x in TARGETS.items()
         if x.triple.startswith(architecture) and all(map(features.get, x.needs))

@@ -41,7 +41,7 @@ def conv_job(
         job, cycles, element = WinogradJob(context, conv, winograd), winograd.cycles, winograd.element
         method = f"winograd {winograd.down.outputs}×{winograd.across.outputs}"
     else:
-        skipping = ratio < 0.98
+        skipping = ratio < target.skips_below
         widens_itself = element is SHORT and conv.source.is_dense_along(3)  # Not while it also transposes.
         source = conv.source if widens_itself else stored_as(conv.source, element)
         job = DirectJob(context, conv._replace(source=source), element, skipping)
