@@ -54,7 +54,8 @@ class Track:
     def process(self, detections: pvp.Detections, item: pvp.Item) -> pvp.Detections:
         now, boxes = item.index, detections.xyxy
         tracks = self._tracks[now - self._tracks["seen"] <= self._max_age + 1]
-        expected = tracks["box"] + np.tile(tracks["speed"] * (now - tracks["seen"])[:, None], 2)
+        drift: pvp.Tensor = tracks["speed"] * (now - tracks["seen"])[:, None]
+        expected = tracks["box"] + np.hstack([drift, drift])
         old, new = _pairs(expected, boxes, self._overlap).T
 
         current = np.zeros(len(boxes), _TRACK)

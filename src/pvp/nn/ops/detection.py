@@ -17,7 +17,9 @@ Measure = Literal["union", "smaller"]
 
 def overlap_of(a: Array, b: Array, measure: Measure = "union") -> Array:
     """The area that boxes share, as a part of their union or of the smaller. The first axis is xyxy."""
-    sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
+    low: Array = np.maximum(a[:2], b[:2])  # Named, since mypy takes 20 s over the whole expression.
+    high: Array = np.minimum(a[2:], b[2:])
+    sides = high - low
     np.maximum(sides, 0, out=sides)
     shared = sides[0] * sides[1]
     area_a, area_b = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])

@@ -73,7 +73,8 @@ def _sizes(peaks: Array, readers: list[Product]) -> Array:
 
 
 def _floored(sizes: Array) -> Array:
-    return np.asarray(np.maximum(sizes / (sizes.max() or 1), 1 / _LARGEST_GAIN), np.float32)
+    shares: Array = sizes / (sizes.max() or 1)
+    return shares.clip(1 / _LARGEST_GAIN).astype(np.float32)
 
 
 def _for_inputs(sizes: Array, weight: Array) -> Array:
