@@ -13,7 +13,9 @@ from pipelines import call, load, problems, results, source
 
 import pvp
 from pvp.outputs import JOURNAL
-from pvp.video.addresses import of_remote
+from pvp.video.addresses import Address, of_remote
+from pvp.video.frames import Frame
+from pvp.video.live import Broadcast
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +132,11 @@ def test_one_dead_camera_stops_no_other_and_no_password_is_kept(server, tmp_path
     kept = {str(path): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert b"ValueError" in kept[str(tmp_path / JOURNAL)] and str(tmp_path / "v/well.mp4") in kept
     assert "hunter2" not in str([kept, capfd.readouterr(), run.summaries, run.failures.first, refusal.value])
+
+
+def test_a_frame_that_comes_after_the_stop_changes_no_count():
+    broadcast = Broadcast(Address("", "", "door"), threading.Event(), reconnect=False)
+    broadcast._offer(damaged := Frame("damaged", None, 0.0))
+    broadcast.stop()
+    broadcast._offer(damaged)
+    assert broadcast.counts() == {"frames": 0, "dropped": 1, "reconnects": 0}

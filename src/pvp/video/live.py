@@ -131,6 +131,8 @@ class Broadcast:
         with self._changed:
             if self._recorded:  # The URL turned out to be a file's, and a file waits.
                 self._changed.wait_for(lambda: not waiting or self._stopped.is_set())
+            if self._stopped.is_set():
+                return  # Its counts may have been reported.
             self._received += 1
             if isinstance(frame.picture, str) and not self._recorded:
                 return  # Damage on the way is no fault of the item's: it counts as a drop.
