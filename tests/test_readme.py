@@ -1,5 +1,4 @@
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -7,7 +6,7 @@ import sys
 import cv2
 import numpy as np
 from builder import Builder
-from doc_examples import ROOT, run_page
+from doc_examples import ROOT, other_blocks, run_page
 
 
 def test_the_first_screen_runs(tmp_path):
@@ -21,7 +20,7 @@ def test_the_first_screen_runs(tmp_path):
 
 
 def test_the_set_up_commands_work(tmp_path):
-    block = re.search(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"))[1]
+    block = dict(other_blocks("README.md"))["sh"]
     demo, test, install = (shlex.split(line, comments=True) for line in block.splitlines())
     # These two are only rehearsed: one is what runs this test, and tests/examples runs the other's script.
     for command, program in ((demo, "examples/demo/demo.py"), (test, "pytest")):
