@@ -66,7 +66,9 @@ def runnable_targets() -> dict[str, Target]:
     """The targets that this machine can run, best first, with its own cache sizes."""
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    caches, is_zen = _host_cache_bytes(), llvm.get_host_cpu_name().startswith("znver")
+    caches = _host_cache_bytes()
+    # The model of zero skipping was fitted on Zen. Skylake takes a quarter longer than it says.
+    is_zen = llvm.get_host_cpu_name().startswith("znver")
     return {
         name: replace(
             x,
@@ -74,9 +76,7 @@ def runnable_targets() -> dict[str, Target]:
             l1_bytes=caches.get(1, x.l1_bytes),
             l2_bytes=caches.get(2, x.l2_bytes),
             dots=tuple(filter(features.get, x.dots)),
-            skips_below=x.skips_below
-            if is_zen
-            else 0.8,  # Skylake takes a quarter longer than the model says.
+            skips_below=x.skips_below if is_zen else 0.8,
         )
         for name, x in TARGETS.items()
         if x.triple.startswith(architecture) and all(map(features.get, x.needs))
